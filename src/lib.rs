@@ -1,0 +1,2 @@
+//! standin
+pub mod policy;

@@ -1,0 +1,75 @@
+//! Hosts, rules and the verdict. Pure: no socket, file, environment, resolver or clock.
+//!
+//! Every source of rules compiles to one [`Policy`]. [`Policy::decide`] is the only way to get a
+//! [`Permit`], and nothing can be resolved, dialled or given a secret without one.
+
+mod address;
+mod credential;
+mod host;
+mod index;
+mod path;
+mod pattern;
+mod permit;
+mod refusal;
+mod rule;
+mod tool;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+
+pub use self::{
+    address::Vetted,
+    credential::{Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source},
+    host::{Authority, Host},
+    path::{PathPattern, RequestPath},
+    pattern::{HostPattern, Ports},
+    permit::{Destination, Grant, Permit, Question},
+    refusal::{Reason, Refusal},
+    rule::{Effect, Methods, Rate, Rule, Scope},
+    tool::ToolRules,
+    verdict::{Action, Admission, Request, Verdict},
+};
+
+/// The name by which a sandbox reaches the loopback of standin's own machine.
+pub const HOST_LOOPBACK: &str = "host.standin.internal";
+
+/// Everything that a policy says, before it is indexed.
+#[derive(Debug, Default, Clone)]
+pub struct Terms {
+    pub rules: Vec<Rule>,
+    pub credentials: Vec<Credential>,
+    pub allow_private: Vec<IpNet>,
+    pub sandbox_env: BTreeMap<String, String>,
+    /// Refuse what could change something, except on `safe` entries.
+    pub read_only: bool,
+    /// Ask about a host that no rule names, instead of refusing it.
+    pub ask_unlisted: bool,
+}
+
+#[derive(Debug)]
+pub struct Policy {
+    terms: Terms,
+    /// How many of `terms.rules` were written as rules. The rest stand for `inject` entries.
+    written: usize,
+    index: index::Index,
+}
+
+impl Policy {
+    pub fn new(mut terms: Terms) -> Self {
+        let written = terms.rules.len();
+        let injects = terms.credentials.iter().flat_map(|credential| &credential.inject);
+        terms.rules.extend(injects.filter_map(Inject::implied_rule));
+        let index = index::Index::new(&terms.rules, &terms.credentials);
+        Self { terms, written, index }
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    pub fn written_rules(&self) -> &[Rule] {
+        &self.terms.rules[..self.written]
+    }
+}

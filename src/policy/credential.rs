@@ -1,0 +1,155 @@
+//! What a policy says about a secret: where it comes from and where it may go. Never the secret.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use http::{HeaderName, header::AUTHORIZATION};
+use url::Url;
+
+use super::{Effect, Rule, Scope};
+
+#[derive(Debug, Clone)]
+pub struct Credential {
+    pub service: Arc<str>,
+    /// The sandbox's variables, which get the placeholder.
+    pub env: Vec<String>,
+    pub source: Source,
+    pub kind: Kind,
+    pub optional: bool,
+    /// Opens the placeholder, for clients that check a key's look.
+    pub prefix: String,
+    pub inject: Vec<Inject>,
+}
+
+impl Credential {
+    /// Whether there is any place to which its secret can be sent.
+    pub fn is_usable(&self) -> bool {
+        self.inject.iter().any(|inject| inject.unavailable.is_none())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Source {
+    /// The first of: one of these variables, the file that `NAME_FILE` names, and the keychain.
+    Default {
+        variables: Vec<String>,
+    },
+    Env(String),
+    File(PathBuf),
+    Command {
+        argv: Vec<String>,
+        refresh: Option<Duration>,
+    },
+    Keyring {
+        service: String,
+        account: String,
+    },
+    /// `AWS_ACCESS_KEY_ID` and its companions.
+    AwsVariables,
+    AwsProfile(String),
+}
+
+/// How what the source gives becomes what is sent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Kind {
+    Fixed,
+    OAuth(OAuth),
+    GithubApp(GithubApp),
+    Aws(Aws),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct OAuth {
+    pub token_url: Url,
+    pub client_id: String,
+    pub grant: OAuthGrant,
+    pub scopes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OAuthGrant {
+    ClientCredentials,
+    RefreshToken,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GithubApp {
+    pub app_id: String,
+    /// Where installation tokens are minted.
+    pub token_url: Url,
+    pub repositories: Option<Vec<String>>,
+    pub permissions: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Aws {
+    /// Signing names, such as `bedrock` and `s3`.
+    pub services: Vec<String>,
+}
+
+/// What becomes of a key that is not ours.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Foreign {
+    #[default]
+    Refuse,
+    Allow,
+    Replace,
+}
+
+/// One place to which a secret may be sent.
+#[derive(Debug, Clone)]
+pub struct Inject {
+    pub scope: Scope,
+    pub id: Option<Arc<str>>,
+    pub header: HeaderName,
+    /// The header's value, with `%s` for the secret.
+    pub format: String,
+    /// Makes an added header Basic, with this user.
+    pub username: Option<String>,
+    pub query: Option<String>,
+    /// Add the header when the client sent none.
+    pub always: bool,
+    /// The user as which git in the sandbox sends the placeholder.
+    pub git: Option<String>,
+    pub foreign: Foreign,
+    pub insecure_http: bool,
+    pub safe: bool,
+    /// Whether the entry also allows what it names. A kit's does not.
+    pub allows: bool,
+    /// What to do about it, if the secret counts as missing here.
+    pub unavailable: Option<Arc<str>>,
+}
+
+impl Inject {
+    pub fn new(scope: Scope, header: Option<HeaderName>) -> Self {
+        let header = header.unwrap_or(AUTHORIZATION);
+        Self {
+            scope,
+            id: None,
+            format: if header == AUTHORIZATION { "Bearer %s" } else { "%s" }.to_owned(),
+            header,
+            username: None,
+            query: None,
+            always: false,
+            git: None,
+            foreign: Foreign::Refuse,
+            insecure_http: false,
+            safe: false,
+            allows: true,
+            unavailable: None,
+        }
+    }
+
+    pub fn adds_header(&self) -> bool {
+        self.always || self.foreign == Foreign::Replace
+    }
+
+    pub(super) fn implied_rule(&self) -> Option<Rule> {
+        if !self.allows || self.unavailable.is_some() {
+            return None;
+        }
+        let rule = Rule::new(Effect::Allow, self.scope.clone());
+        Some(Rule { name: self.id.clone().unwrap_or(rule.name), safe: self.safe, ..rule })
+    }
+}

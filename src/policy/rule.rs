@@ -1,0 +1,171 @@
+//! One entry of `allow`, `ask` or `deny`.
+
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+
+use super::{HostPattern, PathPattern, RequestPath, ToolRules, path::Fit};
+
+/// In rising order of precedence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Debug, Clone)]
+pub struct Rule {
+    pub effect: Effect,
+    pub scope: Scope,
+    /// Its name in logs and metrics.
+    pub name: Arc<str>,
+    /// CONNECT passes unopened, unless something else needs to see inside.
+    pub tunnel: bool,
+    /// It changes nothing upstream, whatever its method.
+    pub safe: bool,
+    pub rate: Option<Rate>,
+    pub tools: Option<Arc<ToolRules>>,
+}
+
+impl Rule {
+    pub fn new(effect: Effect, scope: Scope) -> Self {
+        let name = scope.host.to_string().into();
+        Self { effect, scope, name, tunnel: false, safe: false, rate: None, tools: None }
+    }
+
+    /// Whether matching it can make a request fare worse than not matching it.
+    pub(super) fn restricts(&self) -> bool {
+        self.effect != Effect::Allow || self.rate.is_some() || self.tools.is_some()
+    }
+}
+
+/// The requests that an entry is about.
+#[derive(Debug, Clone)]
+pub struct Scope {
+    pub host: HostPattern,
+    /// `None` is every method.
+    pub methods: Option<Methods>,
+    /// `None` is every path.
+    pub paths: Option<Vec<PathPattern>>,
+}
+
+impl Scope {
+    /// Whether it depends on more than the host and port.
+    pub fn is_bounded(&self) -> bool {
+        self.methods.is_some() || self.paths.is_some()
+    }
+
+    pub(super) fn has_method(&self, method: &str) -> bool {
+        self.methods.as_ref().is_none_or(|methods| methods.contains(method))
+    }
+
+    pub(super) fn fit<'a>(&self, path: impl FnOnce() -> &'a RequestPath) -> Fit {
+        let Some(patterns) = &self.paths else { return Fit::EveryReading };
+        let path = path();
+        patterns.iter().map(|pattern| pattern.fit(path)).max().unwrap_or(Fit::No)
+    }
+}
+
+impl From<HostPattern> for Scope {
+    fn from(host: HostPattern) -> Self {
+        Self { host, methods: None, paths: None }
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.host.fmt(f)?;
+        if let Some(Methods(methods)) = &self.methods {
+            write!(f, " {}", methods.join(","))?;
+        }
+        self.paths.iter().flatten().try_for_each(|path| write!(f, " {}", path.as_str()))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Methods(Vec<&'static str>);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "`{0}` is not an HTTP method: write GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS, or WRITE for all that change something"
+)]
+pub struct UnknownMethod(String);
+
+impl Methods {
+    /// A closed list, because a misspelt method in a `deny` would refuse nothing.
+    const KNOWN: [&str; 20] = [
+        "GET",
+        "HEAD",
+        "POST",
+        "PUT",
+        "PATCH",
+        "DELETE",
+        "OPTIONS",
+        "TRACE",
+        "CONNECT",
+        "QUERY",
+        "PROPFIND",
+        "PROPPATCH",
+        "MKCOL",
+        "COPY",
+        "MOVE",
+        "LOCK",
+        "UNLOCK",
+        "REPORT",
+        "PURGE",
+        "WRITE",
+    ];
+
+    pub fn parse<'a>(typed: impl IntoIterator<Item = &'a str>) -> Result<Self, UnknownMethod> {
+        let known = |typed: &str| {
+            let found = Self::KNOWN.iter().find(|name| name.eq_ignore_ascii_case(typed.trim()));
+            found.copied().ok_or_else(|| UnknownMethod(typed.to_owned()))
+        };
+        typed.into_iter().map(known).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn contains(&self, method: &str) -> bool {
+        self.0.iter().any(|&name| name == method || (name == "WRITE" && !only_reads(method)))
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.iter().all(|method| self.contains(method))
+    }
+}
+
+pub(super) fn only_reads(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "OPTIONS")
+}
+
+/// At most `count` requests in any `period`, which may all come at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Rate {
+    pub count: u32,
+    pub period: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("write a rate as a count above 0 and a unit (s, min, h or day), such as `60/min`")]
+pub struct BadRate;
+
+impl FromStr for Rate {
+    type Err = BadRate;
+
+    fn from_str(typed: &str) -> Result<Self, BadRate> {
+        let (count, unit) = typed.split_once('/').ok_or(BadRate)?;
+        let seconds = match unit.trim().to_ascii_lowercase().as_str() {
+            "s" | "sec" | "second" => 1,
+            "m" | "min" | "minute" => 60,
+            "h" | "hr" | "hour" => 3600,
+            "d" | "day" => 86_400,
+            _ => return Err(BadRate),
+        };
+        let count = count.trim().parse().ok().filter(|count| *count > 0).ok_or(BadRate)?;
+        Ok(Self { count, period: Duration::from_secs(seconds) })
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} per {}", self.count, humantime::format_duration(self.period))
+    }
+}
