@@ -21,7 +21,9 @@ use ipnet::IpNet;
 
 pub use self::{
     address::Vetted,
-    credential::{Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source},
+    credential::{
+        AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source,
+    },
     host::{Authority, Host},
     path::{PathPattern, RequestPath},
     pattern::{HostPattern, Ports},

@@ -7,6 +7,10 @@ use url::Url;
 
 use super::{Effect, Rule, Scope};
 
+/// The key id, secret key and session token, as every AWS client reads them.
+pub const AWS_VARIABLES: [&str; 3] =
+    ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+
 #[derive(Debug, Clone)]
 pub struct Credential {
     pub service: Arc<str>,
@@ -45,7 +49,6 @@ pub enum Source {
     },
     /// `AWS_ACCESS_KEY_ID` and its companions.
     AwsVariables,
-    AwsProfile(String),
 }
 
 /// How what the source gives becomes what is sent.

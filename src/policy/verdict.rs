@@ -107,7 +107,7 @@ impl Policy {
         positions.map(|&at| &self.terms.rules[at]).filter(|rule| !rule.scope.is_bounded())
     }
 
-    fn check_host(&self, target: &Authority, groups: &Groups<'_>) -> Result<(), Refusal> {
+    fn check_host<'p>(&'p self, target: &Authority, groups: &Groups<'p>) -> Result<(), Refusal> {
         if let Some(rule) = decider(self.host_rules(groups).filter(|r| r.effect == Effect::Deny)) {
             return Err(denied(rule, &target.to_string()));
         }

@@ -1,0 +1,12 @@
+# Anthropic's API.
+credentials:
+  - service: anthropic
+    env: ANTHROPIC_API_KEY
+    optional: true
+    inject:
+      - { host: api.anthropic.com, header: x-api-key }
+      # Model calls, which pass under --read-only.
+      - host: api.anthropic.com
+        methods: [POST]
+        paths: ["/v1/messages", "/v1/messages/count_tokens"]
+        safe: true

@@ -1,0 +1,12 @@
+# io.net's IO Intelligence.
+credentials:
+  - service: ionet
+    env: IONET_API_KEY
+    optional: true
+    inject:
+      - api.intelligence.io.solutions
+      # Model calls, which pass under --read-only.
+      - host: api.intelligence.io.solutions
+        methods: [POST]
+        paths: ["/api/v1/chat/completions"]
+        safe: true

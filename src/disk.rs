@@ -1,0 +1,56 @@
+//! Bounded reads and atomic writes.
+
+use std::{
+    fs::{DirBuilder, File, Permissions},
+    io::{self, Read, Write},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::Path,
+};
+
+pub const PRIVATE: u32 = 0o600;
+pub const PUBLIC: u32 = 0o644;
+
+/// Reads UTF-8 text of at most `limit` bytes, without its byte order mark.
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is over the limit of {} KiB", limit / 1024)));
+    }
+    let mut text = String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or_else(|| io::Error::other("it is not UTF-8 text: save it as UTF-8"))?;
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(text)
+}
+
+/// A reader, even after a crash, sees the old contents or the new. A link at `path` is replaced,
+/// never followed.
+pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    let mut file = tempfile::Builder::new().prefix(".partial").tempfile_in(parent(path))?;
+    file.write_all(contents)?;
+    file.as_file().set_permissions(Permissions::from_mode(mode))?;
+    // Public files are written anew at each start, so only private ones need to outlast a power cut.
+    if mode == PRIVATE {
+        file.as_file().sync_all()?;
+    }
+    file.persist(path)?;
+    if mode == PRIVATE {
+        File::open(parent(path))?.sync_all()?;
+    }
+    Ok(())
+}
+
+/// Makes the folder if need be, and closes it to other users.
+pub fn private_folder(path: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(parent(path))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    std::fs::set_permissions(path, Permissions::from_mode(0o700))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,23 @@
+//! The one place where standin reads its own variables, apart from clap's options.
+
+use std::path::PathBuf;
+
+/// Looks up a variable. Readers take one of these, so that tests need no real environment.
+pub type Variables<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
+
+#[allow(clippy::disallowed_methods)]
+pub fn var(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+/// An XDG base folder. The specification has a relative or empty value ignored.
+pub fn base_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
+    let named = var(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    named.or_else(|| Some(std::env::home_dir()?.join(under_home)))
+}
+
+/// Whether a shell would take `name` as a variable's name.
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}

@@ -1,0 +1,289 @@
+//! Readers. Whatever rules are written in, they all add to one [`Draft`].
+//!
+//! Reading goes on past a mistake, so that a person sees every problem at once. A draft with an
+//! error never becomes a policy.
+
+pub mod builtin;
+mod conflict;
+mod document;
+pub mod file;
+mod problem;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use ipnet::IpNet;
+
+use self::document::{Document, Place};
+pub use self::problem::{Problem, Problems};
+use crate::{
+    disk,
+    environment::Variables,
+    policy::{Credential, Effect, HostPattern, Ports, Rule, Source, Terms},
+};
+
+pub const MAX_FILE_SIZE: u64 = 4 << 20;
+const MAX_INCLUDE_DEPTH: usize = 8;
+const ALLOW_HOSTS: &str = "STANDIN_ALLOW_HOSTS";
+
+/// The options that say what the policy is.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Policy")]
+pub struct Selection {
+    /// A built-in policy, or the path of a policy file, kit file or kit folder [default: auto]
+    #[arg(
+        short,
+        long = "policy",
+        value_name = "NAME|PATH",
+        env = "STANDIN_POLICY",
+        value_delimiter = ','
+    )]
+    pub policies: Vec<String>,
+
+    /// Allow a host, such as docs.rs, '*.example.com' or example.com:8443. STANDIN_ALLOW_HOSTS adds more
+    #[arg(long, value_name = "HOST", env = "STANDIN_ALLOW", value_delimiter = ',')]
+    pub allow: Vec<String>,
+
+    /// Keep only the credentials of these services
+    #[arg(long, value_name = "A,B", env = "STANDIN_SERVICES", value_delimiter = ',')]
+    pub services: Vec<String>,
+
+    /// Refuse all but GET, HEAD and OPTIONS, and every tunnel, except on `safe` entries
+    #[arg(long, env = "STANDIN_READ_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
+    pub read_only: bool,
+
+    /// Hold a request to an unlisted host for approval, instead of refusing it
+    #[arg(long, env = "STANDIN_ASK", value_parser = clap::builder::BoolishValueParser::new())]
+    pub ask: bool,
+}
+
+/// Something that was read, and where.
+#[derive(Debug, Clone)]
+pub struct Placed<T> {
+    pub item: T,
+    pub place: Place,
+}
+
+/// A built-in policy that was asked for. It is of no use unless one of its secrets is found.
+#[derive(Debug)]
+pub struct Need {
+    pub policy: String,
+    pub services: Vec<Arc<str>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Draft {
+    pub rules: Vec<Placed<Rule>>,
+    pub credentials: Vec<Placed<Credential>>,
+    pub allow_private: Vec<IpNet>,
+    pub sandbox_env: BTreeMap<String, String>,
+    /// The policies as they were named, or the default that was picked.
+    pub names: Vec<String>,
+    /// Every file that was read.
+    pub files: Vec<PathBuf>,
+    pub needs: Vec<Need>,
+    /// Optional credentials that were left out, with the unset variable that their host needs.
+    pub left_out: Vec<(Credential, String)>,
+    /// The variables of every credential that was read, kept or not.
+    pub secret_variables: Vec<String>,
+    pub problems: Problems,
+}
+
+impl Draft {
+    pub fn load(selection: &Selection, variables: Variables<'_>) -> Self {
+        let mut loader = Loader::new(variables);
+        let listed = variables(ALLOW_HOSTS);
+        loader.draft.names = selection.policies.clone();
+        if selection.policies.is_empty() && selection.allow.is_empty() && listed.is_none() {
+            loader.draft.names.push("auto".to_owned());
+        }
+        for name in loader.draft.names.clone() {
+            loader.add(&name, Some(Path::new("")), &Place::option("--policy"));
+        }
+        loader.allow_hosts(selection.allow.iter().map(String::as_str), "--allow");
+        if let Some(listed) = listed {
+            let hosts = listed.split(|c: char| c == ',' || c.is_whitespace());
+            loader.allow_hosts(hosts.filter(|host| !host.is_empty()), ALLOW_HOSTS);
+        }
+        loader.finish(&selection.services)
+    }
+
+    /// Reads one policy from memory. It can include only built-in policies.
+    pub fn from_text(name: &str, text: &str, variables: Variables<'_>) -> Self {
+        let mut loader = Loader::new(variables);
+        loader.read(Document::new(name, text), None);
+        loader.finish(&[])
+    }
+
+    /// What the draft says, if it has no error.
+    pub fn terms(&self, selection: &Selection) -> Result<Terms, Problems> {
+        self.problems.check()?;
+        Ok(Terms {
+            rules: self.rules.iter().map(|rule| rule.item.clone()).collect(),
+            credentials: self.credentials.iter().map(|placed| placed.item.clone()).collect(),
+            allow_private: self.allow_private.clone(),
+            sandbox_env: self.sandbox_env.clone(),
+            read_only: selection.read_only,
+            ask_unlisted: selection.ask,
+        })
+    }
+}
+
+struct Loader<'a> {
+    draft: Draft,
+    variables: Variables<'a>,
+    /// The services that each policy read so far brings, its includes counted.
+    seen: HashMap<String, Vec<Arc<str>>>,
+    /// Variables that were filled into hosts.
+    filled: Vec<Placed<String>>,
+    depth: usize,
+}
+
+impl<'a> Loader<'a> {
+    fn new(variables: Variables<'a>) -> Self {
+        Self {
+            draft: Draft::default(),
+            variables,
+            seen: HashMap::new(),
+            filled: Vec::new(),
+            depth: 0,
+        }
+    }
+
+    /// Reads the policy with this name or path once, however often it is named, and gives its
+    /// services. `folder` is where a path starts from; a built-in policy has none.
+    fn add(&mut self, name: &str, folder: Option<&Path>, named_at: &Place) -> Vec<Arc<str>> {
+        let name = name.trim();
+        let lower = name.to_ascii_lowercase();
+        let is_path = name.contains('/') || lower.ends_with(".yaml") || lower.ends_with(".yml");
+        let added = match folder {
+            _ if self.depth > MAX_INCLUDE_DEPTH => {
+                Err(format!("includes nest more than {MAX_INCLUDE_DEPTH} deep: flatten them"))
+            }
+            Some(folder) if is_path => self.add_path(&self.resolve(folder, name)),
+            _ => self.add_builtin(&lower).inspect(|services| {
+                if folder.is_some() && !services.is_empty() {
+                    self.draft.needs.push(Need { policy: lower, services: services.clone() });
+                }
+            }),
+        };
+        added.unwrap_or_else(|message| {
+            self.draft.problems.error(named_at, message);
+            Vec::new()
+        })
+    }
+
+    fn add_builtin(&mut self, name: &str) -> Result<Vec<Arc<str>>, String> {
+        let text = builtin::find(name)?;
+        let document = Document::new(&format!("built-in policy {name}"), text);
+        self.once(name.to_owned(), |loader| Ok(loader.read(document, None)))
+    }
+
+    fn add_path(&mut self, path: &Path) -> Result<Vec<Arc<str>>, String> {
+        let unreadable = |error| format!("cannot read {}: {error}", path.display());
+        let absolute = std::path::absolute(path).map_err(unreadable)?;
+        let identity = path.canonicalize().unwrap_or_else(|_| absolute.clone());
+        self.once(identity.display().to_string(), |loader| {
+            loader.draft.files.push(absolute);
+            let text = disk::read_text(path, MAX_FILE_SIZE).map_err(unreadable)?;
+            Ok(loader.read(Document::new(&path.display().to_string(), &text), path.parent()))
+        })
+    }
+
+    fn once(
+        &mut self,
+        identity: String,
+        read: impl FnOnce(&mut Self) -> Result<Vec<Arc<str>>, String>,
+    ) -> Result<Vec<Arc<str>>, String> {
+        if let Some(services) = self.seen.get(&identity) {
+            return Ok(services.clone());
+        }
+        self.seen.insert(identity.clone(), Vec::new());
+        let services = read(self)?;
+        self.seen.insert(identity, services.clone());
+        Ok(services)
+    }
+
+    fn read(&mut self, document: Document, folder: Option<&Path>) -> Vec<Arc<str>> {
+        self.depth += 1;
+        let read =
+            document.parse().and_then(|(value, place)| file::read(self, value, &place, folder));
+        self.depth -= 1;
+        self.keep(read).unwrap_or_default()
+    }
+
+    /// Notes a problem, so that reading can go on.
+    fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.draft.problems.push(problem)).ok()
+    }
+
+    fn resolve(&self, folder: &Path, typed: &str) -> PathBuf {
+        match (typed.strip_prefix("~/"), (self.variables)("HOME")) {
+            (Some(rest), Some(home)) => Path::new(&home).join(rest),
+            _ => folder.join(typed),
+        }
+    }
+
+    fn allow_hosts<'h>(&mut self, hosts: impl Iterator<Item = &'h str>, option: &str) {
+        let place = Place::option(option);
+        for host in hosts {
+            let pattern = HostPattern::parse(host, &Ports::of(&[443, 80]));
+            if let Some(host) =
+                self.keep(pattern.map_err(|e| place.error(format!("{host:?}: {e}"))))
+            {
+                let item = Rule::new(Effect::Allow, host.into());
+                self.draft.rules.push(Placed { item, place: place.clone() });
+            }
+        }
+    }
+
+    fn finish(mut self, services: &[String]) -> Draft {
+        let draft = &mut self.draft;
+        let placed = draft.credentials.iter().map(|placed| &placed.item);
+        let all = placed.chain(draft.left_out.iter().map(|(credential, _)| credential));
+        draft.secret_variables = all.flat_map(secret_variables).collect();
+        for Placed { item: name, place } in &self.filled {
+            if draft.secret_variables.contains(name) {
+                draft
+                    .problems
+                    .error(place, format!("{name} holds a secret, so it cannot name a host"));
+            }
+        }
+        if !services.is_empty() {
+            keep_services(draft, services);
+        }
+        conflict::find(draft);
+        self.draft
+    }
+}
+
+fn secret_variables(credential: &Credential) -> Vec<String> {
+    let read = match &credential.source {
+        Source::Default { variables } => variables.clone(),
+        Source::Env(name) => vec![name.clone()],
+        Source::AwsVariables => crate::policy::AWS_VARIABLES.map(str::to_owned).to_vec(),
+        Source::File(_) | Source::Command { .. } | Source::Keyring { .. } => Vec::new(),
+    };
+    [read, credential.env.clone()].concat()
+}
+
+fn keep_services(draft: &mut Draft, wanted: &[String]) {
+    let wanted: Vec<_> = wanted.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
+    let is_wanted = |service: &str| wanted.iter().any(|name| name == service);
+    let left_out = draft.left_out.iter().map(|(credential, _)| credential);
+    let all = draft.credentials.iter().map(|placed| &placed.item).chain(left_out);
+    let known: Vec<&str> = all.map(|credential| &*credential.service).collect();
+    for name in wanted.iter().filter(|name| !known.contains(&name.as_str())) {
+        let message = format!("the policy has no service {name:?}; it has: {}", known.join(", "));
+        draft.problems.error(&Place::option("--services"), message);
+    }
+    draft.credentials.retain(|placed| is_wanted(&placed.item.service));
+    draft.left_out.retain(|(credential, _)| is_wanted(&credential.service));
+    draft.needs.retain_mut(|need| {
+        need.services.retain(|service| is_wanted(service));
+        !need.services.is_empty()
+    });
+}

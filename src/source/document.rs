@@ -1,0 +1,124 @@
+//! YAML documents, and places in them that can say their line.
+
+mod limits;
+mod locate;
+
+use std::{fmt, sync::Arc};
+
+use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
+use serde_yaml::Value;
+
+use super::Problem;
+
+#[derive(Debug)]
+pub struct Document {
+    name: String,
+    text: String,
+}
+
+#[derive(Debug, Clone)]
+enum Step {
+    Key(String),
+    Item(usize),
+}
+
+/// A value in a document, or a command-line option.
+#[derive(Debug, Clone)]
+pub struct Place {
+    document: Arc<Document>,
+    path: Vec<Step>,
+    /// Known beforehand only for an error of syntax.
+    line: Option<usize>,
+}
+
+impl Document {
+    pub fn new(name: &str, text: &str) -> Self {
+        Self { name: name.to_owned(), text: text.to_owned() }
+    }
+
+    pub fn parse(self) -> Result<(Value, Place), Problem> {
+        let root = Place { document: Arc::new(self), path: Vec::new(), line: None };
+        let text = &root.document.text;
+        let parsed = limits::check(text).and_then(|()| {
+            let mut value: Value = serde_yaml::from_str(text)?;
+            value.apply_merge()?;
+            Ok(value)
+        });
+        match parsed {
+            Ok(value) => Ok((value, root)),
+            Err(error) => {
+                let line = error.location().map(|location| location.line());
+                let hint = line.and_then(|line| text.lines().nth(line - 1)).map_or("", syntax_hint);
+                Err(Place { line, ..root.clone() }.error(format!("{error}{hint}")))
+            }
+        }
+    }
+}
+
+fn syntax_hint(line: &str) -> &'static str {
+    if line.contains('\t') {
+        "; YAML is indented with spaces, not tabs"
+    } else if [" *.", " **", "[*"].iter().any(|start| line.contains(start)) {
+        "; put quotes around a value that starts with `*`"
+    } else if line.contains("${") || line.contains('%') {
+        "; put quotes around a value that holds `${` or `%`"
+    } else {
+        ""
+    }
+}
+
+impl Place {
+    /// A flag or variable, which has no line.
+    pub fn option(name: &str) -> Self {
+        Self { document: Arc::new(Document::new(name, "")), path: Vec::new(), line: None }
+    }
+
+    pub fn key(&self, key: &str) -> Self {
+        self.then(Step::Key(key.to_owned()))
+    }
+
+    pub fn item(&self, position: usize) -> Self {
+        self.then(Step::Item(position))
+    }
+
+    /// Each item of the list under `key`, with its place.
+    pub fn items<I: IntoIterator>(
+        &self,
+        key: &str,
+        list: I,
+    ) -> impl Iterator<Item = (I::Item, Self)> + use<I> {
+        let place = self.key(key);
+        list.into_iter().enumerate().map(move |(position, item)| (item, place.item(position)))
+    }
+
+    fn then(&self, step: Step) -> Self {
+        Self { path: [&self.path[..], &[step]].concat(), ..self.clone() }
+    }
+
+    pub fn error(&self, message: impl fmt::Display) -> Problem {
+        Problem { place: self.clone(), message: message.to_string(), is_error: true }
+    }
+
+    /// Reads the value that stands here as a `T`.
+    pub fn read<T: DeserializeOwned>(&self, value: Value) -> Result<T, Problem> {
+        serde_path_to_error::deserialize(value).map_err(|error| {
+            let place = error.path().iter().fold(self.clone(), |place, segment| match segment {
+                Segment::Seq { index } => place.item(*index),
+                Segment::Map { key } | Segment::Enum { variant: key } => place.key(key),
+                Segment::Unknown => place,
+            });
+            place.error(error.inner())
+        })
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Document { name, text } = &*self.document;
+        match self.line.or_else(|| locate::line(text, &self.path)) {
+            Some(line) => write!(f, "{name}:{line}"),
+            None => f.write_str(name),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Bounds the work that a document can cause, before any of it is kept in memory.
+
+use std::{cell::Cell, fmt};
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+
+const MAX_DEPTH: usize = 32;
+/// With aliases expanded.
+const MAX_VALUES: usize = 500_000;
+/// A long string counts as one value for each so many bytes.
+const BYTES_PER_VALUE: usize = 64;
+
+pub fn check(text: &str) -> Result<(), serde_yaml::Error> {
+    // The scanner takes quadratic time over nested brackets, before it yields anything to count.
+    // Brackets in prose count here too, hence the slack.
+    let mut open = text.bytes().scan(0usize, |open, byte| {
+        match byte {
+            b'[' | b'{' => *open += 1,
+            b']' | b'}' => *open = open.saturating_sub(1),
+            _ => {}
+        }
+        Some(*open)
+    });
+    if open.any(|open| open > 8 * MAX_DEPTH) {
+        return Err(too_deep());
+    }
+    let values = Cell::new(0);
+    Count { values: &values, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(text))
+}
+
+fn too_deep<E: Error>() -> E {
+    E::custom(format!("values nest more than {MAX_DEPTH} deep: flatten them"))
+}
+
+#[derive(Clone, Copy)]
+struct Count<'a> {
+    values: &'a Cell<usize>,
+    depth: usize,
+}
+
+impl Count<'_> {
+    fn add<E: Error>(self, values: usize) -> Result<(), E> {
+        self.values.set(self.values.get() + values);
+        if self.values.get() > MAX_VALUES {
+            let fix = "use fewer aliases, or split the file";
+            return Err(E::custom(format!("it expands to more than {MAX_VALUES} values: {fix}")));
+        }
+        Ok(())
+    }
+
+    fn inner<E: Error>(self) -> Result<Self, E> {
+        self.add(1)?;
+        if self.depth == MAX_DEPTH {
+            Err(too_deep())
+        } else {
+            Ok(Self { depth: self.depth + 1, ..self })
+        }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Count<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Count<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("plain YAML: put quotes around a value that starts with `!`, or a long number")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        let inner = self.inner()?;
+        while list.next_element_seed(inner)?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let inner = self.inner()?;
+        while map.next_entry_seed(inner, inner)?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
+        self.add(1 + text.len() / BYTES_PER_VALUE)
+    }
+
+    fn visit_bool<E: Error>(self, _: bool) -> Result<(), E> {
+        self.add(1)
+    }
+
+    fn visit_i64<E: Error>(self, _: i64) -> Result<(), E> {
+        self.add(1)
+    }
+
+    fn visit_u64<E: Error>(self, _: u64) -> Result<(), E> {
+        self.add(1)
+    }
+
+    fn visit_f64<E: Error>(self, _: f64) -> Result<(), E> {
+        self.add(1)
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        self.add(1)
+    }
+
+    fn visit_none<E: Error>(self) -> Result<(), E> {
+        self.add(1)
+    }
+}

@@ -1,0 +1,220 @@
+//! Reads a standin policy file.
+
+mod credential;
+mod shape;
+
+use std::{net::IpAddr, path::Path, sync::Arc};
+
+use ipnet::IpNet;
+use serde_yaml::Value;
+
+pub(super) use self::shape::Text;
+use super::{Loader, Place, Placed, Problem};
+use crate::{
+    environment::is_variable_name,
+    policy::{Authority, Effect, HostPattern, Methods, PathPattern, Ports, Rule, Scope, ToolRules},
+};
+
+/// The JSON Schema of a policy file.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(shape::File)
+}
+
+/// Adds the file to the draft, and gives the services that it and its includes define.
+pub(super) fn read(
+    loader: &mut Loader<'_>,
+    value: Value,
+    root: &Place,
+    folder: Option<&Path>,
+) -> Result<Vec<Arc<str>>, Problem> {
+    let file: shape::File = root.read(value)?;
+    if let Some(Text(version)) = file.version.filter(|version| version.0 != "1") {
+        let message =
+            format!("this standin reads version 1, not {version}: write `version: 1`, or upgrade");
+        return Err(root.key("version").error(message));
+    }
+    let mut services = Vec::new();
+    for (name, place) in root.items("include", file.include.unwrap_or_default()) {
+        services.extend(loader.add(&name, folder, &place));
+    }
+    let sections = [
+        ("allow", Effect::Allow, file.allow),
+        ("ask", Effect::Ask, file.ask),
+        ("deny", Effect::Deny, file.deny),
+    ];
+    for (key, effect, entries) in sections {
+        for (entry, place) in root.items(key, entries.unwrap_or_default()) {
+            let rule = place.read(entry.into_map()).and_then(|e| rule(loader, effect, e, &place));
+            if let Some(item) = loader.keep(rule) {
+                loader.draft.rules.push(Placed { item, place });
+            }
+        }
+    }
+    for (range, place) in root.items("allow_private", file.allow_private.unwrap_or_default()) {
+        let range = loader.keep(private_range(range.trim(), &place));
+        loader.draft.allow_private.extend(range);
+    }
+    for (name, Text(value)) in file.sandbox_env.unwrap_or_default() {
+        let place = root.key("sandbox_env").key(&name);
+        loader.set_sandbox_variable(name, value, &place);
+    }
+    for (entry, place) in root.items("credentials", file.credentials.unwrap_or_default()) {
+        let added = place.read(entry.0).and_then(|e| credential::add(loader, e, &place, folder));
+        services.extend(loader.keep(added));
+    }
+    services.sort();
+    services.dedup();
+    Ok(services)
+}
+
+fn rule(
+    loader: &mut Loader<'_>,
+    effect: Effect,
+    entry: shape::Entry,
+    place: &Place,
+) -> Result<Rule, Problem> {
+    let ports = if effect == Effect::Deny { Ports::any() } else { Ports::of(&[443, 80]) };
+    let host = match loader.host(&entry.host, &ports, place)? {
+        Filled::Host(host) => host,
+        Filled::Unset(name) => return Err(unset(&name, place)),
+    };
+    let scope = scope(host, entry.methods, entry.paths, place)?;
+    let is_tuned = entry.tunnel || entry.safe || entry.rate.is_some() || entry.mcp.is_some();
+    if effect == Effect::Deny && is_tuned {
+        return Err(place.error("a deny entry takes only `host`, `methods`, `paths` and `id`"));
+    }
+    if entry.tunnel && (scope.is_bounded() || entry.mcp.is_some()) {
+        let message =
+            "nothing inside a tunnel is seen: drop `tunnel`, or `methods`, `paths` and `mcp`";
+        return Err(place.key("tunnel").error(message));
+    }
+    let rate = entry.rate.map(|Text(rate)| rate.parse()).transpose();
+    let rule = Rule::new(effect, scope);
+    Ok(Rule {
+        name: id(entry.id, place)?.unwrap_or(rule.name),
+        tunnel: entry.tunnel,
+        safe: entry.safe,
+        rate: rate.map_err(|error| place.key("rate").error(error))?,
+        tools: entry.mcp.map(|tools| tool_rules(tools, &place.key("mcp"))).transpose()?,
+        ..rule
+    })
+}
+
+fn tool_rules(tools: shape::Tools, place: &Place) -> Result<Arc<ToolRules>, Problem> {
+    if tools.allow.is_empty() && tools.ask.is_empty() {
+        return Err(place.error(
+            "this would refuse every tool: add `allow: [\"*\"]`, or list the tools to allow",
+        ));
+    }
+    let trim = |names: Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();
+    Ok(Arc::new(ToolRules {
+        allow: trim(tools.allow),
+        ask: trim(tools.ask),
+        deny: trim(tools.deny),
+    }))
+}
+
+pub(super) fn scope(
+    host: HostPattern,
+    methods: Option<Vec<String>>,
+    paths: Option<Vec<String>>,
+    place: &Place,
+) -> Result<Scope, Problem> {
+    for (key, list) in [("methods", &methods), ("paths", &paths)] {
+        if list.as_ref().is_some_and(Vec::is_empty) {
+            return Err(place
+                .key(key)
+                .error(format!("`{key}` is empty: list some, or remove it to mean all")));
+        }
+    }
+    let methods = methods.map(|methods| Methods::parse(methods.iter().map(String::as_str)));
+    let path = |(path, place): (String, Place)| {
+        PathPattern::parse(&path).map_err(|error| place.error(format!("{path:?}: {error}")))
+    };
+    Ok(Scope {
+        host,
+        methods: methods.transpose().map_err(|error| place.key("methods").error(error))?,
+        paths: paths.map(|paths| place.items("paths", paths).map(path).collect()).transpose()?,
+    })
+}
+
+fn id(id: Option<Text>, place: &Place) -> Result<Option<Arc<str>>, Problem> {
+    let Some(Text(id)) = id else { return Ok(None) };
+    if id.trim().is_empty() || id.contains(char::is_control) {
+        return Err(place.key("id").error("an id is one line of text, such as `wiki`"));
+    }
+    Ok(Some(id.trim().into()))
+}
+
+fn private_range(typed: &str, place: &Place) -> Result<IpNet, Problem> {
+    let range = typed.parse::<IpNet>().or_else(|_| typed.parse::<IpAddr>().map(IpNet::from));
+    range.map(|range| range.trunc()).map_err(|_| {
+        place.error(format!("{typed:?} is not an address or a CIDR: write one such as 10.1.0.0/16"))
+    })
+}
+
+enum Filled {
+    Host(HostPattern),
+    Unset(String),
+}
+
+fn unset(name: &str, place: &Place) -> Problem {
+    place
+        .key("host")
+        .error(format!("the host needs the variable {name}, which is not set: export it"))
+}
+
+impl Loader<'_> {
+    /// Reads a host pattern, with each `${NAME}` filled in. A variable's value is never shown.
+    fn host(&mut self, typed: &str, ports: &Ports, entry: &Place) -> Result<Filled, Problem> {
+        let error = |message: String| entry.key("host").error(message);
+        let (mut filled, mut rest) = (String::new(), typed);
+        while let Some((before, after)) = rest.split_once("${") {
+            let (name, after) = (after.split_once('}').filter(|(name, _)| is_variable_name(name)))
+                .ok_or_else(|| error(format!("{typed:?}: write a variable as ${{NAME}}")))?;
+            self.filled.push(Placed { item: name.to_owned(), place: entry.key("host") });
+            let Some(value) = (self.variables)(name).filter(|value| !value.trim().is_empty())
+            else {
+                return Ok(Filled::Unset(name.to_owned()));
+            };
+            let host = host_in(value.trim())
+                .ok_or_else(|| error(format!("{name} must hold one host, or a URL")))?;
+            filled.extend([before, &host]);
+            rest = after;
+        }
+        let is_filled = !filled.is_empty();
+        filled.push_str(rest);
+        HostPattern::parse(&filled, ports).map(Filled::Host).map_err(|cause| match is_filled {
+            true => error(format!("{typed:?} is not a host once its variables are filled in")),
+            false => error(cause.to_string()),
+        })
+    }
+
+    pub(super) fn set_sandbox_variable(&mut self, name: String, value: String, place: &Place) {
+        if !is_variable_name(&name) {
+            self.draft.problems.error(place, "a variable's name has only letters, digits and `_`");
+        } else if value.contains(['\n', '\r', '\0']) {
+            self.draft
+                .problems
+                .error(place, "an env file cannot hold a line break: make the value one line");
+        } else {
+            self.draft.sandbox_env.insert(name, value);
+        }
+    }
+}
+
+/// A variable gives one host and perhaps a port, never a wildcard.
+fn host_in(value: &str) -> Option<String> {
+    let host = if value.contains("://") {
+        let url = url::Url::parse(value).ok()?;
+        let port = url.port().map(|port| format!(":{port}"));
+        url.host_str()?.to_owned() + &port.unwrap_or_default()
+    } else {
+        value.trim_end_matches('/').to_owned()
+    };
+    let is_label_or_port = host.bytes().all(|byte| byte.is_ascii_digit());
+    (is_label_or_port || Authority::parse(&host, Some(443)).is_ok()).then_some(host)
+}
+
+#[cfg(test)]
+mod tests;
