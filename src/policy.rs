@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 
 pub use self::{
-    address::Vetted,
+    address::{Vetted, parse_network},
     credential::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source,
     },
@@ -31,7 +31,7 @@ pub use self::{
     refusal::{Reason, Refusal},
     rule::{Effect, Methods, Rate, Rule, Scope},
     tool::ToolRules,
-    verdict::{Action, Admission, Request, Verdict},
+    verdict::{Action, Admission, Request, Verdict, is_header_alias},
 };
 
 /// The name by which a sandbox reaches the loopback of standin's own machine.

@@ -17,8 +17,12 @@ use std::{
 
 use ipnet::IpNet;
 
-use self::document::{Document, Place};
-pub use self::problem::{Problem, Problems};
+use self::document::Document;
+pub use self::{
+    document::Place,
+    file::service_name,
+    problem::{Problem, Problems},
+};
 use crate::{
     disk,
     environment::Variables,
@@ -118,17 +122,16 @@ impl Draft {
         loader.finish(&[])
     }
 
-    /// What the draft says, if it has no error.
-    pub fn terms(&self, selection: &Selection) -> Result<Terms, Problems> {
-        self.problems.check()?;
-        Ok(Terms {
+    /// What the draft says. Check its problems before acting on this.
+    pub fn terms(&self, selection: &Selection) -> Terms {
+        Terms {
             rules: self.rules.iter().map(|rule| rule.item.clone()).collect(),
             credentials: self.credentials.iter().map(|placed| placed.item.clone()).collect(),
             allow_private: self.allow_private.clone(),
             sandbox_env: self.sandbox_env.clone(),
             read_only: selection.read_only,
             ask_unlisted: selection.ask,
-        })
+        }
     }
 }
 

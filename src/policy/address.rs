@@ -46,6 +46,13 @@ fn is_public(ip: IpAddr) -> bool {
     }
 }
 
+/// Reads a CIDR, or a single address.
+pub fn parse_network(typed: &str) -> Option<IpNet> {
+    let network =
+        typed.trim().parse::<IpNet>().or_else(|_| typed.trim().parse::<IpAddr>().map(IpNet::from));
+    Some(network.ok()?.trunc())
+}
+
 /// An address that passed the check. The dialer connects to nothing else.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Vetted(SocketAddr);

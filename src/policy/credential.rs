@@ -25,6 +25,10 @@ pub struct Credential {
 }
 
 impl Credential {
+    pub fn has_source_of(&self, other: &Self) -> bool {
+        (&self.service, &self.source, &self.kind) == (&other.service, &other.source, &other.kind)
+    }
+
     /// Whether there is any place to which its secret can be sent.
     pub fn is_usable(&self) -> bool {
         self.inject.iter().any(|inject| inject.unavailable.is_none())

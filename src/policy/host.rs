@@ -114,6 +114,14 @@ impl Authority {
         Ok(Self { host: Host::parse(host)?, port })
     }
 
+    /// Whether a Host header or URL authority names this. One with no port says nothing about it.
+    pub fn is_named_by(&self, text: &str) -> Result<bool, HostError> {
+        let (host, port) = split_port(text);
+        let same_host = (self.host.ip.is_none() && host == self.host.as_str())
+            || Host::parse(host)? == self.host;
+        Ok(same_host && port.map(parse_port).transpose()?.is_none_or(|port| port == self.port))
+    }
+
     /// The shortest `allow` entry that covers it.
     pub fn as_entry(&self) -> String {
         match self.port {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Authority, Credential, Inject, Policy, Rule};
+use super::{Authority, Credential, Inject, Kind, Policy, Rule};
 
 /// Leave to send one request, or to open one tunnel.
 #[derive(Debug)]
@@ -32,6 +32,11 @@ impl<'p> Permit<'p> {
         self.rule.map(|rule| &rule.name)
     }
 
+    /// The credential at this position in the policy.
+    pub fn credential(&self, position: usize) -> &'p Credential {
+        &self.policy.terms.credentials[position]
+    }
+
     /// The matching entries that have a `rate` or `mcp`. All of them apply.
     pub fn limits(&self) -> &[&'p Rule] {
         &self.limits
@@ -40,6 +45,21 @@ impl<'p> Permit<'p> {
     /// Every `inject` entry that names this host and port, whether or not it fits the request.
     pub fn destinations(&self) -> &[Destination<'p>] {
         &self.destinations
+    }
+}
+
+impl Policy {
+    /// Leave for standin itself to call the endpoint that mints a credential's tokens. Naming the
+    /// endpoint in the policy gives it; the sandbox gains nothing.
+    pub fn permit_minting(&self, position: usize) -> Option<Permit<'_>> {
+        let url = match &self.terms.credentials.get(position)?.kind {
+            Kind::OAuth(oauth) => &oauth.token_url,
+            Kind::GithubApp(app) => &app.token_url,
+            Kind::Fixed | Kind::Aws(_) => return None,
+        };
+        let target = Authority::parse(url.authority(), Some(443)).ok()?;
+        let (limits, destinations) = Default::default();
+        Some(Permit { policy: self, target, tls: true, rule: None, limits, destinations })
     }
 }
 

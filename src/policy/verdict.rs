@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderName, Method};
 use smallvec::SmallVec;
 
 use super::{
@@ -300,12 +300,14 @@ fn path_doubt(request: Request<'_>, path: &RequestPath) -> Option<&'static str> 
     path.doubt.or(overridden.then_some("it has a header that overrides the path"))
 }
 
-/// CGI-style servers read `_` in a header's name as `-`.
 fn has_header(headers: &HeaderMap, names: &[&str]) -> bool {
-    let same = |sent: &str, name: &str| {
-        sent.bytes().map(|byte| if byte == b'_' { b'-' } else { byte }).eq(name.bytes())
-    };
-    headers.keys().any(|sent| names.iter().any(|name| same(sent.as_str(), name)))
+    headers.keys().any(|sent| names.iter().any(|name| is_header_alias(sent, name)))
+}
+
+/// Whether an origin could take `sent` for `name`: CGI-style servers read `_` and `-` alike.
+pub fn is_header_alias(sent: &HeaderName, name: &str) -> bool {
+    let fold = |byte| if byte == b'_' { b'-' } else { byte };
+    sent.as_str().len() == name.len() && sent.as_str().bytes().map(fold).eq(name.bytes().map(fold))
 }
 
 fn denied(rule: &Rule, what: &str) -> Refusal {

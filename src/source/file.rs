@@ -3,12 +3,13 @@
 mod credential;
 mod shape;
 
-use std::{net::IpAddr, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use ipnet::IpNet;
 use serde_yaml::Value;
 
-pub(super) use self::shape::Text;
+pub use self::credential::service_name;
+use self::shape::Text;
 use super::{Loader, Place, Placed, Problem};
 use crate::{
     environment::is_variable_name,
@@ -51,7 +52,7 @@ pub(super) fn read(
         }
     }
     for (range, place) in root.items("allow_private", file.allow_private.unwrap_or_default()) {
-        let range = loader.keep(private_range(range.trim(), &place));
+        let range = loader.keep(private_range(&range, &place));
         loader.draft.allow_private.extend(range);
     }
     for (name, Text(value)) in file.sandbox_env.unwrap_or_default() {
@@ -147,8 +148,7 @@ fn id(id: Option<Text>, place: &Place) -> Result<Option<Arc<str>>, Problem> {
 }
 
 fn private_range(typed: &str, place: &Place) -> Result<IpNet, Problem> {
-    let range = typed.parse::<IpNet>().or_else(|_| typed.parse::<IpAddr>().map(IpNet::from));
-    range.map(|range| range.trunc()).map_err(|_| {
+    crate::policy::parse_network(typed).ok_or_else(|| {
         place.error(format!("{typed:?} is not an address or a CIDR: write one such as 10.1.0.0/16"))
     })
 }
@@ -179,6 +179,10 @@ impl Loader<'_> {
             };
             let host = host_in(value.trim())
                 .ok_or_else(|| error(format!("{name} must hold one host, or a URL")))?;
+            // The agent needs the endpoint too, unless the URL has room for a secret.
+            if !value.contains(|c: char| c == '@' || c == '?' || c.is_control()) {
+                self.draft.sandbox_env.entry(name.to_owned()).or_insert(value);
+            }
             filled.extend([before, &host]);
             rest = after;
         }

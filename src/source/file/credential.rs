@@ -37,7 +37,7 @@ pub fn add(
     place: &Place,
     folder: Option<&Path>,
 ) -> Result<Arc<str>, Problem> {
-    let service = service_name(&entry.service, &place.key("service"))?;
+    let service = service_name(&entry.service).map_err(|why| place.key("service").error(why))?;
     let mut env = OneOrMore::into_list(entry.env.take());
     if !env.iter().all(|name| is_variable_name(name)) {
         return Err(place
@@ -104,15 +104,14 @@ pub fn add(
     Ok(service)
 }
 
-pub(in crate::source) fn service_name(typed: &str, place: &Place) -> Result<Arc<str>, Problem> {
+pub fn service_name(typed: &str) -> Result<Arc<str>, &'static str> {
     let name = typed.trim().to_ascii_lowercase();
     if name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && is_word(&name.replace('.', ""))
     {
         Ok(name.into())
     } else {
-        Err(place
-            .error("a service's name has only letters, digits, `-`, `_` and `.`, such as `acme`"))
+        Err("a service's name has only letters, digits, `-`, `_` and `.`, such as `acme`")
     }
 }
 

@@ -1,0 +1,33 @@
+//! Secrets: where they come from, how they get onto a request, and how they are kept out of replies.
+//!
+//! A secret is held in `secrecy`'s types, so a search for `expose_secret` finds every use of one.
+
+mod cached;
+mod command;
+pub mod keychain;
+pub mod mask;
+mod mint;
+mod origin;
+mod placeholder;
+#[cfg(feature = "aws")]
+mod sign;
+pub mod swap;
+mod vault;
+
+pub use self::{
+    mint::Minting,
+    origin::{FILE_SUFFIX, MAX_SECRET, checked},
+    placeholder::{Placeholders, Seed},
+    vault::{Keeper, Missing, Vault},
+};
+
+/// Why a secret cannot be had. It never holds the secret, nor what a failing source printed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(std::sync::Arc<str>);
+
+impl Unavailable {
+    fn new(cause: impl std::fmt::Display) -> Self {
+        Self(cause.to_string().into())
+    }
+}

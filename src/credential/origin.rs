@@ -1,0 +1,243 @@
+//! Finds where a credential's secret is on this machine, and reads it.
+
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use secrecy::SecretString;
+use serde::Deserialize;
+use zeroize::Zeroizing;
+
+use super::{
+    Unavailable,
+    cached::Lease,
+    command,
+    keychain::{self, KeychainError},
+    placeholder::has_placeholder,
+};
+use crate::{
+    disk,
+    environment::Variables,
+    policy::{AWS_VARIABLES, Credential, Kind, Source},
+};
+
+pub const MAX_SECRET: usize = 64 << 10;
+/// After a variable's name, it names the file that holds the secret instead.
+pub const FILE_SUFFIX: &str = "_FILE";
+const FILE_INTERVAL: Duration = Duration::from_secs(1);
+const KEYCHAIN_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What a source gives.
+#[derive(Clone)]
+pub enum Material {
+    Text(SecretString),
+    Aws(AwsKeys),
+}
+
+/// In the format of the AWS CLI's `credential_process`.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct AwsKeys {
+    pub access_key_id: SecretString,
+    pub secret_access_key: SecretString,
+    pub session_token: Option<SecretString>,
+    expiration: Option<String>,
+}
+
+impl Material {
+    pub fn secrets(&self) -> Vec<&SecretString> {
+        match self {
+            Self::Text(text) => vec![text],
+            Self::Aws(keys) => [&keys.access_key_id, &keys.secret_access_key]
+                .into_iter()
+                .chain(&keys.session_token)
+                .collect(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Origin {
+    /// Read at start, since a process's variables do not change.
+    Variable {
+        name: String,
+        material: Material,
+    },
+    File(PathBuf),
+    Command {
+        argv: Vec<String>,
+        refresh: Option<Duration>,
+    },
+    Keychain {
+        service: String,
+        account: String,
+    },
+}
+
+pub enum ReadError {
+    /// There is no such secret, which an optional credential can do without.
+    Absent(Unavailable),
+    /// There is something, but it is of no use.
+    Invalid(Unavailable),
+}
+
+impl From<ReadError> for Unavailable {
+    fn from(error: ReadError) -> Self {
+        let (ReadError::Absent(cause) | ReadError::Invalid(cause)) = error;
+        cause
+    }
+}
+
+impl Origin {
+    pub fn find(credential: &Credential, variables: Variables<'_>) -> Result<Self, ReadError> {
+        let from_variable = |name: &str| {
+            let text = Zeroizing::new(variables(name)?);
+            let found = parse(&text, &credential.kind).map_err(|why| invalid(name, why));
+            Some(found.map(|material| Self::Variable { name: name.to_owned(), material }))
+        };
+        let from_named_file = |name: &String| {
+            let name = format!("{name}{FILE_SUFFIX}");
+            let path = std::path::absolute(variables(&name)?.trim());
+            let existing = path.and_then(|path| path.metadata().map(|_| Self::File(path)));
+            Some(existing.map_err(|error| {
+                invalid(&name, &format!("names no file that can be read: {error}"))
+            }))
+        };
+        match &credential.source {
+            Source::Default { variables: names } => (names.iter())
+                .find_map(|name| from_variable(name).or_else(|| from_named_file(name)))
+                .unwrap_or_else(|| {
+                    let (service, account) =
+                        (keychain::SERVICE.to_owned(), credential.service.to_string());
+                    Ok(Self::Keychain { service, account })
+                }),
+            Source::Env(name) => {
+                from_variable(name).unwrap_or_else(|| Err(absent(format!("export {name}"))))
+            }
+            Source::File(path) => Ok(Self::File(path.clone())),
+            Source::Command { argv, refresh } => {
+                Ok(Self::Command { argv: argv.clone(), refresh: *refresh })
+            }
+            Source::Keyring { service, account } => {
+                Ok(Self::Keychain { service: service.clone(), account: account.clone() })
+            }
+            Source::AwsVariables => aws_variables(variables),
+        }
+    }
+
+    pub async fn read(&self, kind: &Kind) -> Result<Lease<Material>, ReadError> {
+        let (text, interval) = match self.clone() {
+            Self::Variable { material, .. } => return Ok(Lease::kept_for(material, None)),
+            Self::File(path) => blocking(move || read_file(path)).await??,
+            Self::Command { argv, refresh } => {
+                (command::output(&argv).await.map_err(ReadError::Absent)?, refresh)
+            }
+            Self::Keychain { service, account } => {
+                let found = blocking(move || keychain::get(&service, &account)).await?;
+                let found = found.map_err(|error: KeychainError| absent(error))?;
+                (
+                    found.ok_or_else(|| absent(format!("{self} does not exist")))?,
+                    Some(KEYCHAIN_INTERVAL),
+                )
+            }
+        };
+        let material = parse(&text, kind).map_err(|why| invalid(self, why))?;
+        let stated = match &material {
+            Material::Aws(keys) => keys.expiration.as_deref(),
+            Material::Text(_) => None,
+        };
+        let Some(stated) = stated else { return Ok(Lease::kept_for(material, interval)) };
+        let expires = timestamp(stated)
+            .ok_or_else(|| invalid(self, "has an Expiration that is not a time"))?;
+        let lease = Lease::expiring(material, expires);
+        let by_interval = Lease::kept_for((), interval).due;
+        Ok(Lease { due: lease.due.into_iter().chain(by_interval).min(), ..lease })
+    }
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Variable { name, .. } => f.write_str(name),
+            Self::File(path) => write!(f, "the file {}", path.display()),
+            Self::Command { argv, .. } => write!(f, "the output of `{}`", argv[0]),
+            Self::Keychain { service, account } => {
+                write!(f, "the keychain entry {service}/{account}")
+            }
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ReadError> {
+    let done = tokio::time::timeout(command::TIMEOUT, tokio::task::spawn_blocking(work)).await;
+    done.map_err(|_| absent("its source gave no answer in time"))?.map_err(absent)
+}
+
+fn read_file(path: PathBuf) -> Result<(Zeroizing<String>, Option<Duration>), ReadError> {
+    let text = disk::read_text(&path, MAX_SECRET as u64).map_err(|error| {
+        let cause = Unavailable::new(format!("cannot read {}: {error}", path.display()));
+        match error.kind() {
+            std::io::ErrorKind::NotFound => ReadError::Absent(cause),
+            _ => ReadError::Invalid(cause),
+        }
+    })?;
+    // A pipe, as from `<(command)`, can be read only once.
+    Ok((Zeroizing::new(text), path.is_file().then_some(FILE_INTERVAL)))
+}
+
+fn aws_variables(variables: Variables<'_>) -> Result<Origin, ReadError> {
+    let [id, key, token] = AWS_VARIABLES.map(|name| {
+        let text = variables(name).map(Zeroizing::new);
+        // Scripts set an empty session token to clear an old one.
+        let text = text.filter(|text| name != AWS_VARIABLES[2] || !text.is_empty());
+        text.map(|text| checked(&text).map_err(|why| invalid(name, why))).transpose()
+    });
+    let (Some(access_key_id), Some(secret_access_key)) = (id?, key?) else {
+        let [id, key, _] = AWS_VARIABLES;
+        return Err(absent(format!("export {id} and {key}, or give `aws.profile` in the policy")));
+    };
+    let keys =
+        AwsKeys { access_key_id, secret_access_key, session_token: token?, expiration: None };
+    Ok(Origin::Variable { name: AWS_VARIABLES[0].to_owned(), material: Material::Aws(keys) })
+}
+
+fn parse(text: &str, kind: &Kind) -> Result<Material, &'static str> {
+    match kind {
+        Kind::Fixed | Kind::OAuth(_) => checked(text).map(Material::Text),
+        Kind::GithubApp(_) => super::mint::private_key(text).map(|_| Material::Text(text.into())),
+        Kind::Aws(_) => serde_json::from_str(text)
+            .map(Material::Aws)
+            .map_err(|_| "is not JSON with an AccessKeyId and a SecretAccessKey"),
+    }
+}
+
+/// Trims a secret and checks that it can stand in a header. The error follows the source's name.
+pub fn checked(text: &str) -> Result<SecretString, &'static str> {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    if text.is_empty() {
+        Err("is empty: put the secret in it, or remove it")
+    } else if text.contains(char::is_control) {
+        Err("has a line break or control character inside: it must hold only the secret")
+    } else if has_placeholder(text.as_bytes()) {
+        Err("holds a placeholder: give standin the real secret, outside the sandbox's environment")
+    } else {
+        Ok(text.into())
+    }
+}
+
+pub fn timestamp(rfc3339: &str) -> Option<SystemTime> {
+    let parsed =
+        time::OffsetDateTime::parse(rfc3339, &time::format_description::well_known::Rfc3339);
+    parsed.ok().map(SystemTime::from)
+}
+
+fn absent(cause: impl std::fmt::Display) -> ReadError {
+    ReadError::Absent(Unavailable::new(cause))
+}
+
+fn invalid(source: impl std::fmt::Display, why: &str) -> ReadError {
+    ReadError::Invalid(Unavailable::new(format!("{source} {why}")))
+}

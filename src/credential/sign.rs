@@ -1,0 +1,117 @@
+//! AWS Signature Version 4. The sandbox signs with made-up keys; this signs the same request anew.
+
+use std::time::SystemTime;
+
+use aws_credential_types::Credentials;
+use aws_sigv4::{
+    http_request::{
+        PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
+        UriPathNormalizationMode, sign,
+    },
+    sign::v4::SigningParams,
+};
+use http::{HeaderName, header, request::Parts};
+use secrecy::ExposeSecret;
+
+use super::{origin::AwsKeys, swap::header_value};
+use crate::policy::{Aws, Reason, Refusal};
+
+const CONTENT_SHA256: &str = "x-amz-content-sha256";
+/// Set by the signer, whatever the client sent.
+const OURS: [&str; 3] = ["authorization", "x-amz-date", "x-amz-security-token"];
+
+/// What the client's own signature covered.
+#[derive(Debug)]
+pub struct Signing {
+    region: String,
+    service: String,
+    headers: Vec<String>,
+    /// The payload's hash or a word for none, where the client states it.
+    payload: Option<String>,
+}
+
+impl Signing {
+    pub fn read(head: &Parts, aws: &Aws) -> Result<Self, Refusal> {
+        let authorization =
+            head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let fields = authorization.and_then(|value| value.strip_prefix("AWS4-HMAC-SHA256 ")).ok_or_else(|| {
+            refuse("only SigV4 can be signed anew: set AWS_AUTH_SCHEME_PREFERENCE=sigv4, and use no multi-region access point")
+        })?;
+        let field =
+            |name: &str| fields.split(',').find_map(|field| field.trim().strip_prefix(name));
+        let scope: Vec<_> = field("Credential=").unwrap_or_default().split('/').collect();
+        let (&[_, _, region, service, "aws4_request"], Some(headers)) =
+            (&scope[..], field("SignedHeaders="))
+        else {
+            return Err(refuse("its AWS signature is malformed"));
+        };
+        if !aws.services.iter().any(|allowed| allowed == service) {
+            let refusal = refuse(&format!("the AWS service {service:?} is not allowed"));
+            return Err(refusal.fix(format!("add {service:?} to `aws.services`")));
+        }
+        let payload =
+            head.headers.get(CONTENT_SHA256).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        if payload.as_ref().is_some_and(|payload| payload.starts_with("STREAMING-AWS4-")) {
+            return Err(refuse(
+                "a payload signed chunk by chunk cannot be signed anew. Turn that off in the client: \
+                 chunkedEncodingEnabled(false) in Java, UseChunkEncoding = false in .NET, \
+                 DisableContentSha256 in MinIO's",
+            ));
+        }
+        Ok(Self {
+            region: region.to_owned(),
+            service: service.to_owned(),
+            headers: headers.split(';').map(str::to_owned).collect(),
+            payload: payload.map(Into::into),
+        })
+    }
+
+    /// Whether the whole body must be read to hash it. S3's clients state the hash themselves.
+    pub fn needs_body(&self) -> bool {
+        self.payload.is_none()
+    }
+
+    /// `head` has an absolute URL and no Host header.
+    pub fn apply(&self, head: &mut Parts, keys: &AwsKeys, body: &[u8]) -> Result<(), Refusal> {
+        for name in OURS {
+            head.headers.remove(name);
+        }
+        let token = keys.session_token.as_ref().map(|token| token.expose_secret().to_owned());
+        let (id, key) =
+            (keys.access_key_id.expose_secret(), keys.secret_access_key.expose_secret());
+        let identity = Credentials::new(id, key, token, None, "standin").into();
+        let mut settings = SigningSettings::default();
+        if self.service.starts_with("s3") {
+            settings.percent_encoding_mode = PercentEncodingMode::Single;
+            settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+        }
+        let parameters = (SigningParams::builder().identity(&identity).time(SystemTime::now()))
+            .region(&self.region)
+            .name(&self.service)
+            .settings(settings)
+            .build();
+        let is_signed =
+            |name: &HeaderName| self.headers.iter().any(|signed| signed == name.as_str());
+        let headers = (head.headers.iter().filter(|(name, _)| is_signed(name))).filter_map(
+            |(name, value)| Some((name.as_str(), str::from_utf8(value.as_bytes()).ok()?)),
+        );
+        let payload =
+            self.payload.clone().map_or(SignableBody::Bytes(body), SignableBody::Precomputed);
+        let request =
+            SignableRequest::new(head.method.as_str(), head.uri.to_string(), headers, payload);
+        let signed = parameters
+            .ok()
+            .zip(request.ok())
+            .and_then(|(with, request)| sign(request, &with.into()).ok());
+        let cannot = || refuse("it cannot be signed");
+        for (name, value) in signed.ok_or_else(cannot)?.output().headers() {
+            let name = HeaderName::try_from(name).map_err(|_| cannot())?;
+            head.headers.insert(name, header_value(&[value.as_bytes()]).map_err(|_| cannot())?);
+        }
+        Ok(())
+    }
+}
+
+fn refuse(why: &str) -> Refusal {
+    Reason::RequestNotAllowed.because(why)
+}

@@ -1,0 +1,258 @@
+//! Decides which secrets a request gets, or refuses it for the keys that it carries. Pure.
+
+use http::{HeaderName, header::AUTHORIZATION, request::Parts};
+use percent_encoding::percent_decode_str;
+
+use super::{
+    Edit, Plan,
+    shape::{self, Shape},
+    unavailable,
+};
+use crate::{
+    credential::Placeholders,
+    policy::{Destination, Foreign, Grant, Inject, Kind, Permit, Reason, Refusal, is_header_alias},
+};
+
+/// Parameters that mark a URL as signed. Origins refuse one that has a key besides.
+const SIGNATURES: [&str; 4] = ["x-amz-signature", "x-goog-signature", "signature", "sig"];
+
+/// A place on the request in which an origin looks for a key.
+#[derive(Clone, Copy)]
+enum Slot<'a> {
+    Header(&'a HeaderName),
+    Parameter(&'a str),
+}
+
+impl Slot<'_> {
+    fn is_named_by(self, inject: &Inject) -> bool {
+        match self {
+            Self::Header(name) => {
+                name == AUTHORIZATION || is_header_alias(name, inject.header.as_str())
+            }
+            Self::Parameter(name) => {
+                inject.query.as_ref().is_some_and(|query| query.eq_ignore_ascii_case(name))
+            }
+        }
+    }
+}
+
+impl<'p> Plan<'p> {
+    /// `head` must be rid of hop-by-hop headers already.
+    pub fn new(
+        permit: &Permit<'p>,
+        head: &Parts,
+        placeholders: &Placeholders,
+    ) -> Result<Self, Refusal> {
+        let planner = Planner { permit, head, placeholders };
+        planner.refuse_misplaced()?;
+        let mut plan = Self::default();
+        if !permit.destinations().is_empty() {
+            planner.read_headers(&mut plan)?;
+            planner.read_query(&mut plan)?;
+            planner.add_headers(&mut plan);
+        }
+        Ok(plan)
+    }
+}
+
+struct Planner<'a, 'p> {
+    permit: &'a Permit<'p>,
+    head: &'a Parts,
+    placeholders: &'a Placeholders,
+}
+
+impl<'p> Planner<'_, 'p> {
+    fn entries(&self, position: usize) -> impl Iterator<Item = &Destination<'p>> + Clone {
+        self.permit.destinations().iter().filter(move |entry| entry.position == position)
+    }
+
+    fn naming(&self, slot: Slot<'_>) -> impl Iterator<Item = &Destination<'p>> + Clone {
+        self.permit.destinations().iter().filter(move |entry| slot.is_named_by(entry.inject))
+    }
+
+    fn refuse_misplaced(&self) -> Result<(), Refusal> {
+        let check = |text: &[u8]| {
+            let stray =
+                self.placeholders.find(text).find(|(at, _)| self.entries(*at).next().is_none());
+            stray.map_or(Ok(()), |(position, _)| Err(self.misplaced(position, "this host")))
+        };
+        let target = self.head.uri.path_and_query().map_or("", |target| target.as_str());
+        check(&std::borrow::Cow::from(percent_decode_str(target)))?;
+        self.head.headers.values().try_for_each(|value| {
+            check(&shape::decode_basic(value.as_bytes()).unwrap_or_default())?;
+            check(value.as_bytes())
+        })
+    }
+
+    fn read_headers(&self, plan: &mut Plan<'p>) -> Result<(), Refusal> {
+        for name in self.head.headers.keys() {
+            let slot = Slot::Header(name);
+            if self.naming(slot).next().is_none() {
+                continue;
+            }
+            let first_edit = plan.edits.len();
+            for (nth, value) in self.head.headers.get_all(name).iter().enumerate() {
+                let value = value.as_bytes();
+                let is_format = |position, before: &[u8], after: &[u8]| {
+                    let mut formats = self
+                        .entries(position)
+                        .filter_map(|entry| entry.inject.format.split_once("%s"));
+                    formats
+                        .any(|format| (format.0.as_bytes(), format.1.as_bytes()) == (before, after))
+                };
+                if let Some(position) = self.signer(name, value) {
+                    plan.edits.push(self.signature(self.grant(position, slot)?)?);
+                } else if let Some((position, shape)) =
+                    Shape::read(value, self.placeholders, is_format)
+                {
+                    let edit = Edit::Header { name: name.clone(), nth, shape };
+                    plan.edits.push((self.grant(position, slot)?, edit));
+                } else if !shape::holds_no_key(value) && self.replaces_foreign(slot)? {
+                    plan.edits.truncate(first_edit);
+                    plan.removed_headers.push(name.clone());
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_query(&self, plan: &mut Plan<'p>) -> Result<(), Refusal> {
+        for (nth, parameter) in shape::parameters(self.head.uri.query().unwrap_or("")).enumerate() {
+            let name = percent_decode_str(parameter.name).decode_utf8_lossy();
+            let (slot, value) = (Slot::Parameter(&name), parameter.value.as_bytes());
+            let found = self.placeholders.find(value).next();
+            if found.as_ref().is_some_and(|(position, _)| self.is_aws(*position)) {
+                let why =
+                    "a URL presigned in the sandbox cannot be signed anew: call the API directly";
+                return Err(Reason::RequestNotAllowed.because(why));
+            }
+            match found.filter(|(_, at)| at.len() == value.len()) {
+                _ if self.naming(slot).next().is_none() || value.is_empty() => {}
+                Some((position, _)) => {
+                    plan.edits.push((self.grant(position, slot)?, Edit::Parameter(nth)))
+                }
+                None if self.replaces_foreign(slot)? => plan.removed_parameters.push(nth),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn add_headers(&self, plan: &mut Plan<'p>) {
+        let grants = self.permit.destinations().iter().filter_map(Destination::grant);
+        for grant in
+            grants.filter(|grant| grant.inject.adds_header() && !self.is_aws(grant.position))
+        {
+            let header = &grant.inject.header;
+            let was_sent = !plan.removed_headers.contains(header)
+                && !self
+                    .head
+                    .headers
+                    .get_all(header)
+                    .iter()
+                    .all(|value| shape::holds_no_key(value.as_bytes()));
+            let is_served = plan.edits.iter().any(|(other, edit)| match edit {
+                Edit::Add => other.inject.header == header,
+                _ => other.position == grant.position,
+            });
+            let is_signed =
+                shape::parameters(self.head.uri.query().unwrap_or("")).any(|parameter| {
+                    SIGNATURES.iter().any(|name| parameter.name.eq_ignore_ascii_case(name))
+                });
+            if !(was_sent || is_served || is_signed) {
+                plan.edits.push((grant, Edit::Add));
+            }
+        }
+    }
+
+    /// Leave to swap this credential's placeholder in this slot. Without it the request stops,
+    /// because a placeholder must never go upstream as if it were the key.
+    fn grant(&self, position: usize, slot: Slot<'_>) -> Result<Grant<'p>, Refusal> {
+        // A header's alias is checked for foreign keys, but never given a secret.
+        let is_exact = |entry: &&Destination| match slot {
+            Slot::Header(name) => name == AUTHORIZATION || name == entry.inject.header,
+            Slot::Parameter(_) => slot.is_named_by(entry.inject),
+        };
+        let fitting = self.entries(position).filter(|entry| entry.fits()).filter(is_exact);
+        fitting.clone().find_map(Destination::grant).ok_or_else(|| {
+            match fitting.filter_map(|entry| entry.inject.unavailable.as_ref()).next() {
+                Some(fix) => unavailable(&self.permit.credential(position).service, fix),
+                None if self.permit.tls() => {
+                    self.misplaced(position, "this method, path or header")
+                }
+                None => self
+                    .misplaced(position, "plain HTTP")
+                    .fix("use https, or set `insecure_http: true`"),
+            }
+        })
+    }
+
+    /// Judges a key that is not ours: true to remove it, false to pass it.
+    fn replaces_foreign(&self, slot: Slot<'_>) -> Result<bool, Refusal> {
+        let entries = self.naming(slot);
+        let mut granted = entries.clone().filter_map(Destination::grant);
+        if granted
+            .any(|grant| grant.inject.foreign == Foreign::Replace && !self.is_aws(grant.position))
+        {
+            return Ok(true);
+        }
+        if entries.clone().any(|entry| entry.fits() && entry.inject.foreign == Foreign::Allow) {
+            return Ok(false);
+        }
+        let all_missing: Option<Vec<_>> = entries
+            .map(|entry| Some((&entry.credential.service, entry.inject.unavailable.as_ref()?)))
+            .collect();
+        if let Some([(service, fix), ..]) = all_missing.as_deref() {
+            return Err(unavailable(service, fix));
+        }
+        let place = match slot {
+            Slot::Header(name) => name.as_str(),
+            Slot::Parameter(name) => name,
+        };
+        let target = self.permit.target();
+        Err(Reason::ForeignCredential
+            .because(format!("`{place}` holds a key that standin did not issue for {target}: send the placeholder from the environment"))
+            .fix("if that key is meant to pass, set `foreign: allow` on the inject entry"))
+    }
+
+    /// The AWS credential for which this header is a signature.
+    fn signer(&self, name: &HeaderName, value: &[u8]) -> Option<usize> {
+        if name != AUTHORIZATION || !value.starts_with(b"AWS4-") {
+            return None;
+        }
+        let mut replacing = self
+            .permit
+            .destinations()
+            .iter()
+            .filter(|entry| entry.inject.foreign == Foreign::Replace);
+        let mut named = self.placeholders.find(value).map(|(position, _)| position);
+        (named.find(|position| self.is_aws(*position))).or_else(|| {
+            replacing.find(|entry| self.is_aws(entry.position)).map(|entry| entry.position)
+        })
+    }
+
+    fn signature(&self, grant: Grant<'p>) -> Result<(Grant<'p>, Edit), Refusal> {
+        match &grant.credential.kind {
+            #[cfg(feature = "aws")]
+            Kind::Aws(aws) if self.head.headers.get_all(AUTHORIZATION).iter().count() == 1 => Ok((
+                grant,
+                Edit::Sign(Box::new(crate::credential::sign::Signing::read(self.head, aws)?)),
+            )),
+            _ => Err(Reason::AmbiguousRequest.because("it has more than one Authorization header")),
+        }
+    }
+
+    fn is_aws(&self, position: usize) -> bool {
+        matches!(self.permit.credential(position).kind, Kind::Aws(_))
+    }
+
+    fn misplaced(&self, position: usize, what: &str) -> Refusal {
+        let (service, target) = (&self.permit.credential(position).service, self.permit.target());
+        Reason::MisplacedPlaceholder
+            .because(format!("the key of service `{service}` is not for {what} ({target})"))
+            .fix(format!(
+                "if the secret belongs there, name {target} under `inject` of service `{service}`"
+            ))
+    }
+}

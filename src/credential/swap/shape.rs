@@ -1,0 +1,108 @@
+//! Recognises a header value that is a placeholder and nothing more. One with room for a second
+//! key beside the placeholder is not ours: the origin might use the other.
+
+use std::ops::Range;
+
+use base64::prelude::*;
+use http::HeaderValue;
+
+use super::{basic, header_value};
+use crate::credential::{Placeholders, Unavailable, mask::Sought};
+
+/// A scheme or filler word this long could be a key itself.
+const SHORTEST_KEY: usize = 16;
+
+#[derive(Debug)]
+pub enum Shape {
+    /// The placeholder is at this range of the value.
+    Plain(Range<usize>),
+    /// It is at this range of the decoded `user:password`.
+    Basic(Vec<u8>, Range<usize>),
+}
+
+impl Shape {
+    /// Whose placeholder `value` is. `is_format` says whether the text before and after it is a
+    /// `format` of that credential.
+    pub fn read(
+        value: &[u8],
+        placeholders: &Placeholders,
+        is_format: impl Fn(usize, &[u8], &[u8]) -> bool,
+    ) -> Option<(usize, Self)> {
+        if let Some((position, at)) = placeholders.find(value).next() {
+            let (before, after) = (&value[..at.start], &value[at.end..]);
+            let is_alone = is_bare_scheme(before, after) || is_format(position, before, after);
+            return is_alone.then_some((position, Self::Plain(at)));
+        }
+        let pair = decode_basic(value)?;
+        let (position, at) = placeholders.find(&pair).next()?;
+        let colon = pair.iter().position(|byte| *byte == b':')?;
+        // Origins go by the password, so the user can be anything but not the other way round.
+        let is_alone = at == (colon + 1..pair.len())
+            || (at == (0..colon) && pair.len() - colon <= SHORTEST_KEY);
+        is_alone.then_some((position, Self::Basic(pair, at)))
+    }
+
+    pub fn fill(
+        &self,
+        value: &[u8],
+        secret: &[u8],
+        sought: &Sought,
+    ) -> Result<HeaderValue, Unavailable> {
+        match self {
+            Self::Plain(at) => header_value(&[&value[..at.start], secret, &value[at.end..]]),
+            Self::Basic(pair, at) => basic(&[&pair[..at.start], secret, &pair[at.end..]], sought),
+        }
+    }
+}
+
+/// `KEY`, `Scheme KEY`, `Scheme name=KEY` and `Scheme name="KEY"` (RFC 9110 11.4).
+fn is_bare_scheme(before: &[u8], after: &[u8]) -> bool {
+    let (before, closer) =
+        before.strip_suffix(b"\"").map_or((before, &b""[..]), |rest| (rest, b"\""));
+    let (words, most) = match before {
+        [] => return after == closer,
+        [words @ .., b' '] => (words, 1),
+        [words @ .., b'='] => (words, 2),
+        _ => return false,
+    };
+    let mut words = words.split(|byte| *byte == b' ').filter(|word| !word.is_empty());
+    after == closer && words.by_ref().take(most).all(is_word) && words.next().is_none()
+}
+
+/// Whether a value is empty or only a scheme, as clients send when they have no key.
+pub fn holds_no_key(value: &[u8]) -> bool {
+    ["", "bearer", "token", "basic"]
+        .iter()
+        .any(|word| value.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// Words such as `Bearer`, `OAuth2` and `Zoho-oauthtoken`.
+fn is_word(word: &[u8]) -> bool {
+    let (short, has_digits) = (word.len() < SHORTEST_KEY, word.iter().any(u8::is_ascii_digit));
+    word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+        && (short || (!has_digits && word.len() < 2 * SHORTEST_KEY && word.contains(&b'-')))
+}
+
+pub fn decode_basic(value: &[u8]) -> Option<Vec<u8>> {
+    let (scheme, encoded) = value.split_at_checked("basic ".len())?;
+    scheme
+        .eq_ignore_ascii_case(b"basic ")
+        .then(|| BASE64_STANDARD.decode(encoded.trim_ascii()).ok())?
+}
+
+pub struct Parameter<'a> {
+    pub name: &'a str,
+    pub value: &'a str,
+    pub separator: &'a str,
+    /// All three, as sent.
+    pub whole: &'a str,
+}
+
+/// Splits at `;` too, as some origins do.
+pub fn parameters(query: &str) -> impl Iterator<Item = Parameter<'_>> {
+    query.split_inclusive(['&', ';']).map(|whole| {
+        let (pair, separator) = whole.split_at(whole.trim_end_matches(['&', ';']).len());
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Parameter { name, value, separator, whole }
+    })
+}
