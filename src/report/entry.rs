@@ -1,0 +1,143 @@
+//! The record of one request or tunnel. It is written when dropped, so every way of ending,
+//! cancellation included, leaves exactly one line.
+
+use std::{
+    borrow::Cow,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Instant, SystemTime},
+};
+
+use http::{Method, StatusCode, Uri};
+use smallvec::SmallVec;
+
+use super::{Decision, Line, Notice, Reporter};
+use crate::{policy::Authority, terminal::Printable};
+
+/// The sandbox writes the method, the path and tool names, so it must not decide a line's length.
+const MAX_TEXT: usize = 1024;
+
+pub struct Entry {
+    reporter: Arc<Reporter>,
+    time: SystemTime,
+    began: Instant,
+    decision: Decision,
+    reason: Option<&'static str>,
+    fix: Option<String>,
+    method: Option<Method>,
+    path: Option<Box<str>>,
+    pub target: Option<Authority>,
+    pub rule: Option<Arc<str>>,
+    pub status: Option<StatusCode>,
+    pub services: SmallVec<[Arc<str>; 1]>,
+    pub tool: Option<String>,
+    pub up: Traffic,
+    pub bytes_down: u64,
+}
+
+/// A count of bytes that another task can add to.
+#[derive(Clone, Default)]
+pub struct Traffic(Arc<AtomicU64>);
+
+impl Traffic {
+    pub fn add(&self, bytes: usize) {
+        self.0.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Entry {
+    /// Until told otherwise, it says that the request was abandoned.
+    pub fn new(reporter: &Arc<Reporter>, request: Option<(&Method, &Uri)>) -> Box<Self> {
+        let path =
+            request.filter(|(method, _)| *method != Method::CONNECT).map(|(_, uri)| uri.path());
+        Box::new(Self {
+            reporter: reporter.clone(),
+            time: SystemTime::now(),
+            began: Instant::now(),
+            decision: Decision::Error,
+            reason: Some("abandoned"),
+            fix: None,
+            method: request.map(|(method, _)| method.clone()),
+            path: path.map(|path| shortened(path).into()),
+            target: None,
+            rule: None,
+            status: None,
+            services: SmallVec::new(),
+            tool: None,
+            up: Traffic::default(),
+            bytes_down: 0,
+        })
+    }
+
+    pub fn tunnel(reporter: &Arc<Reporter>, target: &Authority) -> Box<Self> {
+        let mut entry = Self::new(reporter, Some((&Method::CONNECT, &Uri::default())));
+        entry.target = Some(target.clone());
+        entry
+    }
+
+    pub fn allowed(&mut self, status: StatusCode) {
+        (self.decision, self.reason, self.status) = (Decision::Allow, None, Some(status));
+    }
+
+    /// Records a refusal or a failure, and tells the person.
+    pub fn stopped(
+        &mut self,
+        decision: Decision,
+        reason: &'static str,
+        message: &str,
+        fix: Option<String>,
+    ) {
+        let (message, target) = (shortened(message).to_owned(), self.target.clone());
+        self.fix = fix.map(|fix| shortened(&fix).to_owned());
+        self.reporter.notices.tell(Notice {
+            decision,
+            reason,
+            target,
+            message,
+            fix: self.fix.clone(),
+        });
+        (self.decision, self.reason) = (decision, Some(reason));
+    }
+
+    pub fn upstream_failed(&self, kind: &str) {
+        self.reporter.metrics.upstream_errors.with_label_values(&[kind]).inc();
+    }
+}
+
+fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT)]
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let duration = self.began.elapsed();
+        let line = Line {
+            time: humantime::format_rfc3339_millis(self.time).to_string().into(),
+            decision: self.decision,
+            reason: self.reason.map(Cow::from),
+            rule: self.rule.as_deref().map(Cow::from),
+            fix: self.fix.as_deref().map(Cow::from),
+            method: self.method.as_ref().map(|method| shortened(method.as_str()).into()),
+            host: self.target.as_ref().map(|target| target.host.as_str().into()),
+            port: self.target.as_ref().map(|target| target.port),
+            path: self.path.as_deref().map(Cow::from),
+            status: self.status.map(u16::from),
+            services: Cow::Borrowed(&self.services),
+            bytes_up: self.up.total(),
+            bytes_down: self.bytes_down,
+            ms: duration.as_millis().try_into().unwrap_or(u64::MAX),
+            tool: self.tool.as_deref().map(|tool| shortened(tool).into()),
+        };
+        tracing::debug!("{}", Printable(&serde_json::to_string(&line).unwrap_or_default()));
+        self.reporter.metrics.count(&line, duration);
+        if !self.reporter.audit.append(&line) {
+            self.reporter.metrics.audit_lines_lost.inc();
+        }
+    }
+}

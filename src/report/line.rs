@@ -1,0 +1,48 @@
+//! One line of the audit log. Programs read these names, so they do not change.
+
+use std::{borrow::Cow, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    Allow,
+    Deny,
+    Error,
+}
+
+impl Decision {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Error => "error",
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Line<'a> {
+    /// When the request began, in RFC 3339 and UTC.
+    #[serde(borrow)]
+    pub time: Cow<'a, str>,
+    pub decision: Decision,
+    pub reason: Option<Cow<'a, str>>,
+    pub rule: Option<Cow<'a, str>>,
+    pub fix: Option<Cow<'a, str>>,
+    /// This and the next three are null where a request was too malformed to have them. A tunnel
+    /// has the method CONNECT and no path.
+    pub method: Option<Cow<'a, str>>,
+    pub host: Option<Cow<'a, str>>,
+    pub port: Option<u16>,
+    pub path: Option<Cow<'a, str>>,
+    pub status: Option<u16>,
+    pub services: Cow<'a, [Arc<str>]>,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+    pub ms: u64,
+    /// The MCP tools that the request called, where a rule had them read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<Cow<'a, str>>,
+}

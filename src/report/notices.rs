@@ -1,0 +1,71 @@
+//! Tells the person about refusals and failures, without letting the sandbox flood their terminal.
+
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::Decision;
+use crate::{policy::Authority, terminal::Printable};
+
+const WINDOW: Duration = Duration::from_secs(60);
+/// Distinct notices told in one window, and kept for the summary.
+const MAX_DISTINCT: usize = 100;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Notice {
+    pub decision: Decision,
+    pub reason: &'static str,
+    pub target: Option<Authority>,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.decision == Decision::Deny { "refused" } else { "failed" };
+        write!(f, "{verb} ({}): {}", self.reason, Printable(&self.message))?;
+        self.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {}", Printable(fix)))
+    }
+}
+
+#[derive(Default)]
+pub struct Notices(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    window_began: Option<Instant>,
+    told: Vec<Notice>,
+    tally: Vec<(Notice, u64)>,
+    beyond_tally: u64,
+}
+
+impl Notices {
+    pub(super) fn tell(&self, notice: Notice) {
+        let state = &mut *self.0.lock();
+        if state.window_began.is_none_or(|began| began.elapsed() > WINDOW) {
+            state.window_began = Some(Instant::now());
+            state.told.clear();
+        }
+        if state.told.len() < MAX_DISTINCT && !state.told.contains(&notice) {
+            tracing::warn!("{notice}");
+            state.told.push(notice.clone());
+            if state.told.len() == MAX_DISTINCT {
+                tracing::warn!("for the rest of this minute, refusals go only to the audit log");
+            }
+        }
+        match state.tally.iter().position(|(known, _)| *known == notice) {
+            Some(position) => state.tally[position].1 += 1,
+            None if state.tally.len() < MAX_DISTINCT => state.tally.push((notice, 1)),
+            None => state.beyond_tally += 1,
+        }
+    }
+
+    /// The first distinct notices with how often each came, and how many others there were.
+    pub fn tally(&self) -> (Vec<(Notice, u64)>, u64) {
+        let state = self.0.lock();
+        (state.tally.clone(), state.beyond_tally)
+    }
+}

@@ -1,0 +1,3 @@
+//! The sandbox's side: what it is given, and how `run` confines it.
+
+pub mod share;

@@ -1,0 +1,101 @@
+//! The variables that point clients at the proxy, have them trust its CA, and give them placeholders.
+
+use std::{collections::BTreeMap, io};
+
+use super::{Share, trust};
+use crate::{
+    credential::Placeholders,
+    policy::{AWS_VARIABLES, Effect, Host, Inject, Kind, Policy},
+};
+
+pub type Variables = BTreeMap<String, String>;
+
+/// Some clients read only the lower case, and others only the upper.
+const PROXY: [&str; 4] = ["https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY"];
+const BUNDLE: [&str; 9] = [
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+];
+
+pub fn for_sandbox(
+    share: &Share,
+    policy: &Policy,
+    placeholders: &Placeholders,
+) -> io::Result<Variables> {
+    let mut variables = Variables::new();
+    let mut set = |names: &[&str], value: &str| {
+        variables.extend(names.iter().map(|name| (name.to_string(), value.to_owned())));
+    };
+    let direct = direct_hosts(policy);
+    set(&PROXY, share.proxy_url.as_str().trim_end_matches('/'));
+    set(&["no_proxy", "NO_PROXY"], &direct.join(","));
+    set(&["NODE_USE_ENV_PROXY"], "1");
+    set(&["GIT_HTTP_PROXY_AUTHMETHOD"], "basic");
+    set(&BUNDLE, &share.seen(trust::BUNDLE)?);
+    set(&["WGETRC"], &share.seen(trust::WGETRC)?);
+    set(&["JAVA_TOOL_OPTIONS"], &java_options(share, &direct)?);
+    policy.terms().sandbox_env.iter().for_each(|(name, value)| set(&[name], value));
+
+    let mut git = Vec::new();
+    let credentials = policy.terms().credentials.iter().enumerate();
+    for (position, credential) in credentials.filter(|(_, credential)| credential.is_usable()) {
+        let placeholder = placeholders.text(position);
+        credential.env.iter().for_each(|name| set(&[name], placeholder));
+        if matches!(credential.kind, Kind::Aws(_)) {
+            set(&[AWS_VARIABLES[1]], "standin-signs-requests-anew");
+        }
+        git.extend(
+            credential.inject.iter().filter_map(|inject| git_config(inject, placeholder)).flatten(),
+        );
+    }
+    if !git.is_empty() {
+        set(&["GIT_TERMINAL_PROMPT"], "0");
+        set(&["GIT_CONFIG_COUNT"], &git.len().to_string());
+    }
+    for (n, (key, value)) in git.iter().enumerate() {
+        set(&[&format!("GIT_CONFIG_KEY_{n}")], key);
+        set(&[&format!("GIT_CONFIG_VALUE_{n}")], value);
+    }
+    Ok(variables)
+}
+
+/// The sandbox's own loopback, except where the policy names it to mean the proxy's.
+fn direct_hosts(policy: &Policy) -> Vec<&'static str> {
+    let granting = policy.terms().rules.iter().filter(|rule| rule.effect != Effect::Deny);
+    let named: Vec<Host> = granting.filter_map(|rule| rule.scope.host.single_host()).collect();
+    let is_direct = |host: &&str| !named.iter().any(|named| named.as_str() == *host);
+    ["localhost", "127.0.0.1", "::1"].into_iter().filter(is_direct).collect()
+}
+
+fn java_options(share: &Share, direct: &[&str]) -> io::Result<String> {
+    let host = share.proxy_url.host_str().unwrap_or_default();
+    let port = share.proxy_url.port_or_known_default().unwrap_or_default();
+    let (store, direct) = (share.seen(trust::JAVA_STORE)?, direct.join("|"));
+    Ok(format!(
+        "-Dhttps.proxyHost={host} -Dhttps.proxyPort={port} -Dhttp.proxyHost={host} -Dhttp.proxyPort={port} \
+         -Dhttp.nonProxyHosts={direct} -Djavax.net.ssl.trustStore=\"{store}\""
+    ))
+}
+
+/// Has git answer the host's 401 with the placeholder, and use HTTPS for SSH remotes.
+fn git_config(inject: &Inject, placeholder: &str) -> Option<[(String, String); 4]> {
+    let user = shlex::try_quote(inject.git.as_ref()?).ok()?;
+    let host = inject.scope.host.single_host()?;
+    let port = inject.scope.host.ports().single().filter(|port| *port != 443);
+    let url = format!("https://{host}{}", port.map(|port| format!(":{port}")).unwrap_or_default());
+    let (helper, rewrite) = (format!("credential.{url}.helper"), format!("url.{url}/.insteadOf"));
+    Some([
+        // An empty helper drops the user's own, which would store the placeholder.
+        (helper.clone(), String::new()),
+        (helper, format!("!f(){{ echo username={user}; echo password={placeholder}; }};f")),
+        (rewrite.clone(), format!("git@{host}:")),
+        (rewrite, format!("ssh://git@{host}/")),
+    ])
+}
