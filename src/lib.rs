@@ -1,6 +1,19 @@
-//! standin
-pub mod disk;
-pub mod environment;
-pub mod policy;
-pub mod source;
-pub mod terminal;
+//! standin is an egress proxy that keeps API keys out of agent sandboxes.
+//!
+//! It is a program, and [`main`] is this library's whole API. `docs/architecture.md` maps the code.
+
+mod cli;
+mod credential;
+mod disk;
+mod environment;
+mod header;
+mod policy;
+mod proxy;
+mod report;
+mod sandbox;
+mod source;
+mod state;
+mod terminal;
+mod tls;
+
+pub use cli::main;

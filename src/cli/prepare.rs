@@ -1,0 +1,121 @@
+//! `standin prepare`, which is also the first half of `serve`.
+
+use std::{
+    fs,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use secrecy::ExposeSecret;
+use url::Url;
+use zeroize::Zeroizing;
+
+use super::{
+    Failure, Outcome,
+    listen::Address,
+    load::{self, Loaded},
+    logging, process,
+    serve::{Args, DEFAULT_ADDRESS},
+    start,
+};
+use crate::{
+    credential::{self, Keeper},
+    disk, environment,
+    proxy::Access,
+    report::Metrics,
+    sandbox::share::Share,
+    source::Draft,
+    state::{Lock, State},
+    tls::{Ca, Roots},
+};
+
+pub fn run(args: Args) -> Outcome {
+    process::forbid_dumps()?;
+    logging::init(args.proxy.log_level, std::io::stderr);
+    process::block_on(async {
+        let prepared = Prepared::new(&args, &Arc::default()).await?;
+        let share = prepared.write_share(&args, &args.addresses())?;
+        tracing::info!("prepared {}", share.folder.display());
+        Ok(ExitCode::SUCCESS)
+    })?
+}
+
+/// Everything that can be wrong with the options, found before anything listens.
+pub struct Prepared {
+    pub state: State,
+    pub keeper: Keeper,
+    pub loaded: Loaded,
+    pub ca: Ca,
+    pub roots: Roots,
+    pub access: Access,
+    share_folder: std::path::PathBuf,
+    pub locks: [Lock; 2],
+}
+
+impl Prepared {
+    pub async fn new(args: &Args, metrics: &Arc<Metrics>) -> Result<Self, Failure> {
+        let draft = Draft::load(&args.selection, &environment::var);
+        draft.problems.check()?;
+        let state = State::open(&args.folder.state()?)?;
+        let state_lock = Lock::take(state.path())?;
+        let keeper = start::keeper(state.seed(&state_lock)?, metrics);
+        let loaded = load::finish(draft, &args.selection, &keeper, None).await?;
+        loaded.draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
+        let access = Access { networks: args.allow_from.clone(), token: client_token(args)? };
+        args.check_exposure(&loaded.generation.policy)?;
+        let ca = args.proxy.own_ca()?.map_or_else(|| state.ca(&state_lock), Ok)?;
+        let roots = Roots::load(&args.proxy.upstream_ca)?;
+
+        let wanted = args
+            .share
+            .clone()
+            .map_or_else(|| args.folder.under("XDG_CACHE_HOME", ".cache", "--share"), Ok)?;
+        let share_folder = (fs::create_dir_all(&wanted).and_then(|()| wanted.canonicalize()))
+            .map_err(|error| Failure::new(format!("cannot use {}: {error}", wanted.display())))?;
+        if state.path().starts_with(&share_folder) {
+            return Err(Failure::new(
+                "the sandbox would see the CA's key: put --state outside --share",
+            ));
+        }
+        let locks = [state_lock, Lock::take(&share_folder)?];
+        Ok(Self { state, keeper, loaded, ca, roots, access, share_folder, locks })
+    }
+
+    pub fn write_share(&self, args: &Args, addresses: &[Address]) -> Result<Share, Failure> {
+        let mut proxy_url = args.proxy_url.clone().map_or_else(|| local_url(addresses), Ok)?;
+        if let Some(token) = &self.access.token {
+            let password = utf8_percent_encode(token.expose_secret(), NON_ALPHANUMERIC).to_string();
+            let _ = proxy_url
+                .set_username("standin")
+                .and_then(|()| proxy_url.set_password(Some(&password)));
+        }
+        let seen_as = args.share_as.clone().unwrap_or_else(|| self.share_folder.clone());
+        let share = Share { folder: self.share_folder.clone(), seen_as, proxy_url };
+        let generation = &self.loaded.generation;
+        share.write_trust(&self.ca, &self.roots)?;
+        share.write_variables(&generation.policy, generation.vault.placeholders())?;
+        Ok(share)
+    }
+}
+
+fn client_token(args: &Args) -> Result<Option<secrecy::SecretString>, Failure> {
+    let Some(path) = &args.client_token_file else { return Ok(None) };
+    let text = disk::read_text(path, credential::MAX_SECRET as u64).map(Zeroizing::new);
+    let text =
+        text.map_err(|error| Failure::new(format!("cannot read {}: {error}", path.display())))?;
+    credential::checked(&text)
+        .map(Some)
+        .map_err(|why| Failure::new(format!("{} {why}", path.display())))
+}
+
+fn local_url(addresses: &[Address]) -> Result<Url, url::ParseError> {
+    let mut address = addresses.iter().find_map(Address::tcp).unwrap_or(DEFAULT_ADDRESS);
+    match address.ip() {
+        IpAddr::V4(ip) if ip.is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(ip) if ip.is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    Url::parse(&format!("http://{address}"))
+}

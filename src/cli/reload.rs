@@ -1,0 +1,29 @@
+//! `standin reload`.
+
+use std::process::ExitCode;
+
+use super::{Failure, Outcome, options::Folder, output};
+use crate::proxy::control::{self, Command, Reply};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    folder: Folder,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let state = args.folder.state()?;
+    let problem = match control::call(&state, &Command::Reload) {
+        Ok(Reply::Reloaded(Ok(()))) => return output::line("reloaded").map(|()| ExitCode::SUCCESS),
+        Ok(Reply::Reloaded(Err(message))) => {
+            return Err(Failure::new(format!("{message}\nthe old policy stays in force")));
+        }
+        Ok(_) => "it gave an unexpected reply".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    let message = format!(
+        "no proxy answers in {} ({problem}): start one, or pass its --name or --state",
+        state.display()
+    );
+    Err(Failure::new(message).with_status(1))
+}

@@ -1,0 +1,140 @@
+//! The proxy: `client` takes connections, `exchange` is the path of each request, and `upstream`
+//! holds the one dialer and the pool.
+
+pub mod approval;
+mod client;
+pub mod control;
+mod exchange;
+pub mod health;
+mod rate;
+mod relay;
+mod stop;
+mod upstream;
+mod wire;
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::{
+    approval::Approvals,
+    rate::Rates,
+    stop::{Failure, Stop},
+    upstream::Pool,
+};
+pub use self::{
+    client::{Access, Listener, Role},
+    upstream::Dialer,
+};
+use crate::{
+    credential::Vault,
+    policy::{Policy, Reason},
+    report::Reporter,
+    tls::Leaves,
+};
+
+/// What stays the same for a proxy's whole life.
+pub struct Setup {
+    pub leaves: Leaves,
+    pub dialer: Dialer,
+    pub reporter: Arc<Reporter>,
+    pub access: Access,
+    /// Where rotated refresh tokens are kept.
+    pub token_folder: PathBuf,
+    /// After this, everything is refused.
+    pub expires: Option<SystemTime>,
+}
+
+pub struct Proxy {
+    setup: Setup,
+    generation: watch::Sender<Arc<Generation>>,
+    approvals: Approvals,
+    rates: Rates,
+    /// Cancelled to take no more work.
+    draining: CancellationToken,
+    connections: TaskTracker,
+}
+
+/// What a reload replaces, all at once. Each request is served by one generation throughout.
+pub struct Generation {
+    pub policy: Policy,
+    pub vault: Vault,
+    /// Its connections were vetted under this policy, so they go with it.
+    pool: Arc<Pool>,
+}
+
+impl Generation {
+    pub fn new(policy: Policy, vault: Vault) -> Arc<Self> {
+        Arc::new(Self { policy, vault, pool: Pool::new() })
+    }
+}
+
+impl Proxy {
+    pub fn new(setup: Setup, generation: Arc<Generation>) -> Arc<Self> {
+        let proxy = Self {
+            setup,
+            generation: watch::Sender::new(generation.clone()),
+            approvals: Approvals::default(),
+            rates: Rates::default(),
+            draining: CancellationToken::new(),
+            connections: TaskTracker::new(),
+        };
+        proxy.replace(generation);
+        Arc::new(proxy)
+    }
+
+    pub fn generation(&self) -> Arc<Generation> {
+        self.generation.borrow().clone()
+    }
+
+    /// The next request on any connection gets the new policy, and open tunnels are judged anew.
+    pub fn replace(&self, generation: Arc<Generation>) {
+        for credential in generation.policy.terms().credentials.iter().filter(|c| c.is_usable()) {
+            self.reporter().metrics.announce(&credential.service);
+        }
+        self.generation.send_replace(generation);
+    }
+
+    pub fn reporter(&self) -> &Arc<Reporter> {
+        &self.setup.reporter
+    }
+
+    /// Takes no more connections or requests, and returns when those under way have ended.
+    pub async fn drain(&self) {
+        self.draining.cancel();
+        self.connections.close();
+        self.connections.wait().await;
+    }
+
+    /// Returns when `--ttl` is over, and never without one.
+    pub async fn expired(&self) {
+        let Some(expires) = self.setup.expires else { return std::future::pending().await };
+        // Timers stand still while a laptop sleeps, so look at the wall clock often.
+        while let Ok(left) = expires.duration_since(SystemTime::now()) {
+            tokio::time::sleep(left.min(Duration::from_secs(1))).await;
+        }
+    }
+
+    /// The reasons to refuse that have nothing to do with the request.
+    fn check_in_service(&self) -> Result<(), Stop> {
+        if self.setup.expires.is_some_and(|expires| SystemTime::now() >= expires) {
+            return Err(expired());
+        }
+        if self.reporter().audit.is_stuck() {
+            return Err(Failure::AuditUnavailable.because("the audit log cannot be written"));
+        }
+        Ok(())
+    }
+}
+
+fn expired() -> Stop {
+    Reason::Expired
+        .because("this sandbox's time is over")
+        .fix("start standin again, with a longer --ttl")
+        .into()
+}

@@ -1,0 +1,175 @@
+//! Accepts connections from the sandbox, and decides who may make them.
+
+mod connect;
+mod serve;
+
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
+
+use base64::prelude::*;
+use http::{HeaderMap, header::PROXY_AUTHORIZATION};
+use ipnet::IpNet;
+use prometheus::IntGauge;
+use rustix::io::Errno;
+use secrecy::{ExposeSecret, SecretString};
+use subtle::ConstantTimeEq;
+use tokio::net::{TcpListener, UnixListener};
+use tokio_util::either::Either;
+
+use super::{
+    Proxy,
+    stop::{Failure, Stop},
+    wire::Wire,
+};
+
+pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_CONNECTIONS: usize = 16_384;
+
+pub enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Role {
+    /// Clients know that it is a proxy.
+    Proxy,
+    /// Clients take it for this port of whatever host they name in TLS or in the Host header.
+    Transparent { port: u16 },
+}
+
+/// Who may use the proxy. A client must pass each test that is set.
+#[derive(Default)]
+pub struct Access {
+    /// Loopback and Unix sockets always pass this one.
+    pub networks: Vec<IpNet>,
+    pub token: Option<SecretString>,
+}
+
+impl Access {
+    fn check_peer(&self, peer: Option<IpAddr>) -> Result<(), Stop> {
+        let is_listed = |ip: &IpAddr| {
+            self.networks.is_empty() || self.networks.iter().any(|net| net.contains(ip))
+        };
+        match peer.map(|ip| ip.to_canonical()) {
+            Some(ip) if !ip.is_loopback() && !is_listed(&ip) => {
+                Err(Failure::ClientNotAllowed.because(format!("{ip} may not use this proxy")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The token is Basic's password, with any user, or a Bearer token.
+    fn check_token(&self, headers: &HeaderMap) -> Result<(), Stop> {
+        let Some(token) = &self.token else { return Ok(()) };
+        let sent =
+            headers.get(PROXY_AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let offered = sent.and_then(|(scheme, value)| match scheme.to_ascii_lowercase().as_str() {
+            "basic" => Some(
+                BASE64_STANDARD
+                    .decode(value.trim())
+                    .ok()?
+                    .splitn(2, |byte| *byte == b':')
+                    .nth(1)?
+                    .to_vec(),
+            ),
+            "bearer" => Some(value.trim().into()),
+            _ => None,
+        });
+        match offered {
+            Some(offered) if offered.ct_eq(token.expose_secret().as_bytes()).into() => Ok(()),
+            _ => Err(Failure::ClientTokenRequired.because("this proxy needs its client token")),
+        }
+    }
+}
+
+impl Listener {
+    async fn accept(&self) -> io::Result<(Wire, Option<IpAddr>)> {
+        Ok(match self {
+            Self::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                let _ = stream.set_nodelay(true);
+                if !peer.ip().is_loopback() {
+                    let _ = super::upstream::keep_alive(&stream);
+                }
+                (Wire::new(Either::Left(stream)), Some(peer.ip()))
+            }
+            Self::Unix(listener) => (Wire::new(Either::Right(listener.accept().await?.0)), None),
+        })
+    }
+}
+
+impl Proxy {
+    /// Serves until the proxy drains. An error means that the listener is dead.
+    pub async fn serve(self: Arc<Self>, listener: Listener, role: Role) -> io::Result<()> {
+        let mut is_starved = false;
+        while let Some(accepted) = self.draining.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((wire, peer)) => {
+                    is_starved = false;
+                    self.take(wire, peer, role);
+                }
+                Err(error) if is_fatal(&error) => return Err(error),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut is_starved, true) {
+                        tracing::warn!("cannot accept connections for now: {error}");
+                    }
+                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take(self: &Arc<Self>, wire: Wire, peer: Option<IpAddr>, role: Role) {
+        let gauge = &self.reporter().metrics.connections;
+        let admitted = self.setup.access.check_peer(peer).and_then(|()| {
+            match gauge.get() < MAX_CONNECTIONS as i64 {
+                true => Ok(()),
+                false => Err(Failure::TooManyConnections
+                    .because(format!("{MAX_CONNECTIONS} connections are open"))),
+            }
+        });
+        if let Err(stop) = admitted {
+            self.connections.spawn(serve::turn_away(self.clone(), wire, stop));
+            return;
+        }
+        let (proxy, counted) = (self.clone(), Counted::new(gauge));
+        self.connections.spawn(async move {
+            connect::converse(proxy, wire, role).await;
+            drop(counted);
+        });
+    }
+}
+
+fn is_fatal(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::BADF | Errno::INVAL | Errno::NOTSOCK))
+}
+
+struct Counted(IntGauge);
+
+impl Counted {
+    fn new(gauge: &IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_listed_networks_and_this_machine_are_let_in() {
+        let access = Access { networks: vec!["172.18.0.0/16".parse().unwrap()], token: None };
+        let passes = |ip: &str| access.check_peer(Some(ip.parse().unwrap())).is_ok();
+        assert!(passes("172.18.0.5") && passes("::ffff:172.18.0.5") && passes("127.0.0.1"));
+        assert!(!passes("172.19.0.5") && !passes("2001:db8::1"));
+    }
+}

@@ -1,0 +1,262 @@
+//! CONNECT, and what follows it: the connection is opened, or passes as a tunnel.
+
+use std::{io, sync::Arc, time::SystemTime};
+
+use http::{Request, Response, StatusCode};
+use hyper::{body::Incoming, ext::ReasonPhrase};
+use rustls::server::Acceptor;
+use tokio::{io::AsyncReadExt, time::timeout};
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
+
+use super::{
+    Role,
+    serve::{self, Ending, OPENING_TIMEOUT, Session},
+};
+use crate::{
+    policy::{Action, Admission, Authority, Host, Reason, Refusal, Verdict},
+    proxy::{
+        Proxy,
+        approval::Ask,
+        exchange::{Reply, Via},
+        relay::{Basis, Relay},
+        stop::{Failure, Stop},
+        upstream::Switched,
+        wire::Wire,
+    },
+    report::Entry,
+    tls::{self, hello::Hello},
+};
+
+const HTTPS: u16 = 443;
+const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+
+pub enum Next {
+    /// With the refusal that every request inside will get, if so.
+    Open(Authority, Option<Box<Refusal>>),
+    Tunnel(Box<Relay>),
+    Relay(Box<Relay>),
+}
+
+/// A connection's whole life.
+pub async fn converse(proxy: Arc<Proxy>, mut wire: Wire, role: Role) {
+    let next = match role {
+        Role::Proxy => plain(&Session::new(proxy.clone(), Via::Proxy), &mut wire).await,
+        Role::Transparent { port: HTTPS } => Box::pin(by_server_name(&proxy, &mut wire)).await,
+        Role::Transparent { port } => {
+            plain(&Session::new(proxy.clone(), Via::Transparent { port }), &mut wire).await
+        }
+    };
+    match next {
+        Some(Next::Open(target, refusal)) => open(proxy, wire, target, refusal).await,
+        Some(Next::Tunnel(relay)) => Box::pin(tunnel(proxy, wire, *relay)).await,
+        Some(Next::Relay(relay)) => Box::pin(relay.run(&proxy, wire)).await,
+        None => {}
+    }
+}
+
+async fn plain(session: &Arc<Session>, wire: &mut Wire) -> Option<Next> {
+    match serve::http1(session, wire).await {
+        Ending::Upgraded(next, early_bytes) => {
+            wire.put_back(&early_bytes);
+            return Some(next);
+        }
+        // Without TLS, only a reset tells a client that a body with no length is incomplete.
+        Ending::Aborted => drop(wire.tcp().map(|tcp| tcp.set_zero_linger())),
+        Ending::Closed => {}
+    }
+    None
+}
+
+pub async fn answer(proxy: &Proxy, request: Request<Incoming>) -> (Response<Reply>, Option<Next>) {
+    let uri = request.uri();
+    let typed = uri
+        .authority()
+        .filter(|_| uri.scheme().is_none())
+        .map_or("", |authority| authority.as_str());
+    let admitted = match Authority::parse(typed, None) {
+        Ok(target) => admit(proxy, target).await,
+        Err(error) => Err((
+            Failure::BadRequest.because(format!("CONNECT takes host:port, and {error}")),
+            Entry::new(proxy.reporter(), Some((request.method(), uri))),
+        )),
+    };
+    match admitted {
+        Ok(next) => {
+            let mut reply = Response::new(Reply::empty());
+            reply.extensions_mut().insert(ReasonPhrase::from_static(b"Connection Established"));
+            (reply, Some(next))
+        }
+        Err((stop, entry)) => (Reply::stopped(&stop, entry), None),
+    }
+}
+
+async fn admit(proxy: &Proxy, target: Authority) -> Result<Next, (Stop, Box<Entry>)> {
+    let admission = proxy.generation().policy.admit(&target);
+    match admission {
+        Admission::Open => Ok(Next::Open(target, None)),
+        // Clients hide a refused CONNECT and agents retry it for minutes, so say it inside TLS.
+        Admission::Refuse(refusal) if target.port == HTTPS => {
+            Ok(Next::Open(target, Some(refusal.into())))
+        }
+        Admission::Refuse(refusal) => {
+            Err((refusal.into(), Entry::tunnel(proxy.reporter(), &target)))
+        }
+        Admission::Tunnel => {
+            let mut entry = Entry::tunnel(proxy.reporter(), &target);
+            match dial_tunnel(proxy, target, &mut entry).await {
+                Ok((upstream, basis)) => {
+                    Ok(Next::Tunnel(Box::new(Relay { upstream, entry, basis })))
+                }
+                Err(stop) => Err((stop, entry)),
+            }
+        }
+    }
+}
+
+async fn dial_tunnel(
+    proxy: &Proxy,
+    target: Authority,
+    entry: &mut Entry,
+) -> Result<(Switched, Basis), Stop> {
+    let mut was_approved = false;
+    loop {
+        proxy.check_in_service()?;
+        let generation = proxy.generation();
+        let permit = match generation.policy.decide(&target, Action::Tunnel) {
+            Verdict::Allow(permit) => permit,
+            Verdict::Ask(question) if was_approved => question.approved(),
+            Verdict::Ask(question) => {
+                let (method, rule) =
+                    ("CONNECT".to_owned(), question.rule().map(|rule| rule.to_string()));
+                proxy
+                    .approvals
+                    .ask(Ask { target: target.clone(), method, path: None, tool: None, rule })
+                    .await?;
+                was_approved = true;
+                continue;
+            }
+            Verdict::Deny(refusal) => return Err(refusal.into()),
+        };
+        entry.rule = permit.rule().cloned();
+        proxy.rates.take(permit.limits(), std::time::Instant::now)?;
+        let (upstream, address) = proxy.setup.dialer.dial(&permit, &[]).await?;
+        entry.allowed(StatusCode::OK);
+        return Ok((
+            Switched::Left(upstream),
+            Basis { target, address, services: Default::default(), upgrade: None, was_approved },
+        ));
+    }
+}
+
+/// On port 443 a tunnel must carry TLS for the host that it named, or it could reach any other
+/// site at the same address.
+async fn tunnel(proxy: Arc<Proxy>, mut wire: Wire, mut relay: Relay) {
+    let target = relay.basis.target.clone();
+    if target.port == HTTPS {
+        let is_for_target = match opening(&proxy, server_name(&mut wire)).await {
+            Ok(Hello::Named(Some(name))) => name == target.host,
+            Ok(Hello::Named(None)) => target.host.ip().is_some(),
+            Ok(_) => false,
+            Err(_) => return,
+        };
+        if !is_for_target {
+            let why = format!("a tunnel to {target} must carry TLS with that server name");
+            return Stop::from(Reason::AuthorityMismatch.because(why)).record(&mut relay.entry);
+        }
+    }
+    relay.run(&proxy, wire).await;
+}
+
+async fn by_server_name(proxy: &Proxy, wire: &mut Wire) -> Option<Next> {
+    let host = match opening(proxy, server_name(wire)).await.ok()? {
+        Hello::Named(Some(host)) => host,
+        _ => Host::from(wire.tcp()?.local_addr().ok()?.ip()),
+    };
+    let admitted = admit(proxy, Authority { host, port: HTTPS }).await;
+    admitted.map_err(|(stop, mut entry)| stop.record(&mut entry)).ok()
+}
+
+async fn server_name(wire: &mut Wire) -> io::Result<Hello> {
+    wire.peek(|bytes| Some(tls::hello::read(bytes)).filter(|hello| *hello != Hello::Incomplete))
+        .await
+}
+
+/// Bounds a step of a connection's start, and gives it up when the proxy drains.
+async fn opening<T>(proxy: &Proxy, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let outcome = proxy.draining.run_until_cancelled(timeout(OPENING_TIMEOUT, step)).await;
+    outcome.ok_or(io::ErrorKind::Interrupted)??
+}
+
+/// Serves the TLS or plain HTTP inside a CONNECT.
+async fn open(proxy: Arc<Proxy>, mut wire: Wire, target: Authority, refusal: Option<Box<Refusal>>) {
+    let session = |tls, server_name| {
+        Session::new(proxy.clone(), Via::Inside { target: target.clone(), tls, server_name })
+    };
+    let is_decided =
+        |bytes: &[u8]| bytes.len() >= H2_PREFACE.len() || !H2_PREFACE.starts_with(bytes);
+    let start =
+        wire.peek(|bytes| is_decided(bytes).then(|| (bytes[0], bytes.starts_with(H2_PREFACE))));
+    let outcome = match Box::pin(opening(&proxy, start)).await {
+        Ok((tls::hello::HANDSHAKE, _)) => {
+            match Box::pin(opening(&proxy, handshake(&proxy, wire, &target.host))).await {
+                Ok((stream, server_name)) => Ok(secure(session(true, server_name), stream).await),
+                Err(error) => Err(error),
+            }
+        }
+        Ok((_, is_h2)) => Ok(Box::pin(insecure(session(false, None), wire, is_h2)).await),
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(error),
+        Err(_) => Ok(false),
+    };
+    // Each request has left its own line. A connection that had none may still be worth one.
+    let stop = match (outcome, refusal) {
+        (Ok(true), _) | (Ok(false), None) => return,
+        (_, Some(refusal)) => Stop::Refused(refusal),
+        (Err(error), None) => {
+            Failure::ClientTls.because(format!("no TLS with a client of {target}: {error}"))
+        }
+    };
+    stop.record(&mut Entry::tunnel(proxy.reporter(), &target));
+}
+
+/// The leaf is for the name that the client expects, so that it can read a refusal of that name.
+async fn handshake(
+    proxy: &Proxy,
+    wire: Wire,
+    host: &Host,
+) -> io::Result<(Box<TlsStream<Wire>>, Option<Host>)> {
+    let start = LazyConfigAcceptor::new(Acceptor::default(), wire).await?;
+    let server_name = start
+        .client_hello()
+        .server_name()
+        .map(Host::parse)
+        .transpose()
+        .map_err(io::Error::other)?;
+    let config = proxy.setup.leaves.config(server_name.as_ref().unwrap_or(host), SystemTime::now());
+    Ok((Box::new(start.into_stream(config.map_err(io::Error::other)?).await?), server_name))
+}
+
+/// Says whether any request came.
+async fn secure(session: Arc<Session>, mut stream: Box<TlsStream<Wire>>) -> bool {
+    if stream.get_ref().1.alpn_protocol() == Some(tls::H2) {
+        Box::pin(serve::http2(&session, stream)).await;
+    } else if let Ending::Upgraded(Next::Relay(relay), early_bytes) =
+        serve::http1(&session, &mut stream).await
+    {
+        let (reader, writer) = tokio::io::split(stream);
+        Box::pin(
+            relay
+                .run(&session.proxy, tokio::io::join(early_bytes.as_slice().chain(reader), writer)),
+        )
+        .await;
+    }
+    session.has_requests()
+}
+
+async fn insecure(session: Arc<Session>, mut wire: Wire, is_h2: bool) -> bool {
+    if is_h2 {
+        serve::http2(&session, wire).await;
+    } else if let Some(Next::Relay(relay)) = plain(&session, &mut wire).await {
+        relay.run(&session.proxy, wire).await;
+    }
+    session.has_requests()
+}

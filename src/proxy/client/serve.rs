@@ -1,0 +1,188 @@
+//! Speaks HTTP to a client, with every one of hyper's limits set on purpose.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use http::{Method, Request, Response};
+use http_body_util::Full;
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite},
+    time::timeout,
+};
+
+use super::connect::{self, Next};
+use crate::{
+    proxy::{
+        Proxy,
+        exchange::{self, Reply, Via},
+        stop::{Failure, Stop},
+        upstream::{MAX_HEAD, MAX_HEADERS},
+        wire::Wire,
+    },
+    report::Entry,
+};
+
+/// For a request's head to arrive on a new connection, and for a TLS handshake.
+pub const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
+/// For the next head inside a CONNECT. Longer than clients keep an idle connection, so they close first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a client that is still sending gets to read our reply, which a reset would erase.
+const LINGER: Duration = Duration::from_secs(2);
+const MAX_STREAMS: u32 = 256;
+const STREAM_WINDOW: u32 = 1 << 20;
+
+/// One client's connection, at one layer: to the proxy itself, or inside a CONNECT.
+pub struct Session {
+    pub proxy: Arc<Proxy>,
+    pub via: Via,
+    has_requests: AtomicBool,
+    /// What the connection becomes after the reply now being sent.
+    next: Mutex<Option<Next>>,
+}
+
+impl Session {
+    pub fn new(proxy: Arc<Proxy>, via: Via) -> Arc<Self> {
+        Arc::new(Self { proxy, via, has_requests: AtomicBool::new(false), next: Mutex::new(None) })
+    }
+
+    pub fn has_requests(&self) -> bool {
+        self.has_requests.load(Relaxed)
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Reply>, Infallible> {
+        self.has_requests.store(true, Relaxed);
+        let (proxy, is_outer) = (&self.proxy, matches!(self.via, Via::Proxy));
+        let (reply, next) =
+            if is_outer && let Err(stop) = proxy.setup.access.check_token(request.headers()) {
+                let entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
+                (Reply::stopped(&stop, entry), None)
+            } else if is_outer && request.method() == Method::CONNECT {
+                Box::pin(connect::answer(proxy, request)).await
+            } else {
+                let (reply, relay) = exchange::exchange(proxy, &self.via, request).await;
+                (reply, relay.map(Next::Relay))
+            };
+        if next.is_some() {
+            *self.next.lock() = next;
+        }
+        Ok(reply)
+    }
+}
+
+pub enum Ending {
+    Closed,
+    /// A reply was cut short, which must not look like its end.
+    Aborted,
+    /// With any bytes that came after the request.
+    Upgraded(Next, Vec<u8>),
+}
+
+pub async fn http1<Io: AsyncRead + AsyncWrite + Unpin>(
+    session: &Arc<Session>,
+    io: &mut Io,
+) -> Ending {
+    let is_inside = matches!(session.via, Via::Inside { .. });
+    let service = service_fn(|request| Box::pin(session.clone().answer(request)));
+    // `half_close` stays off: with it, a client that has gone is not noticed until the next write.
+    let mut connection = Box::new(
+        (http1::Builder::new().timer(TokioTimer::new()))
+            .header_read_timeout(if is_inside { IDLE_TIMEOUT } else { OPENING_TIMEOUT })
+            .max_header_size(MAX_HEAD)
+            .max_headers(MAX_HEADERS)
+            .serve_connection(TokioIo::new(&mut *io), service),
+    );
+    let outcome = match session.proxy.draining.run_until_cancelled(&mut *connection).await {
+        Some(outcome) => outcome,
+        None => {
+            Pin::new(&mut *connection).graceful_shutdown();
+            (&mut *connection).await
+        }
+    };
+    let early_bytes = connection.into_parts().read_buf.to_vec();
+    let next = session.next.lock().take();
+    match (outcome, next) {
+        (Ok(()), Some(next)) => return Ending::Upgraded(next, early_bytes),
+        (Ok(()), None) => {}
+        (Err(error), _) if error.is_parse() => {
+            // hyper has sent its own bare 400, 414 or 431.
+            let mut entry = Entry::new(session.proxy.reporter(), None);
+            entry.target = session.via.target().cloned();
+            Failure::BadRequest
+                .because(format!("a request is malformed: {error}"))
+                .record(&mut entry);
+        }
+        (Err(error), _) if error.is_user() => return Ending::Aborted,
+        (Err(_), _) => return Ending::Closed,
+    }
+    if !session.proxy.draining.is_cancelled() {
+        linger(io).await;
+    }
+    Ending::Closed
+}
+
+pub async fn http2<Io: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+    session: &Arc<Session>,
+    io: Io,
+) {
+    let service = service_fn(|request| Box::pin(session.clone().answer(request)));
+    // With a window for every stream at once, one stalled upload holds up no other.
+    let mut connection = http2::Builder::new(TokioExecutor::new())
+        .max_concurrent_streams(MAX_STREAMS)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
+        .max_header_list_size(MAX_HEAD as u32)
+        .serve_connection(TokioIo::new(io), service);
+    let stays_unused = async {
+        tokio::time::sleep(IDLE_TIMEOUT).await;
+        if session.has_requests() {
+            std::future::pending().await
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = &mut connection => {}
+        () = stays_unused => {}
+        () = session.proxy.draining.cancelled() => {
+            if session.has_requests() {
+                Pin::new(&mut connection).graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
+    }
+}
+
+/// Answers the first request of a client that may not stay.
+pub async fn turn_away(proxy: Arc<Proxy>, mut wire: Wire, stop: Stop) {
+    let reply = stop.answer(&mut Entry::new(proxy.reporter(), None)).map(Full::new);
+    let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(reply.clone())));
+    let connection =
+        http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(&mut wire), service);
+    let _ = timeout(LINGER, connection).await;
+}
+
+async fn linger(io: &mut (impl AsyncRead + Unpin)) {
+    let mut discarded = Vec::with_capacity(4096);
+    let _ = timeout(LINGER, async {
+        while let Ok(1..) = io.read_buf(&mut discarded).await {
+            discarded.clear();
+        }
+    })
+    .await;
+}

@@ -1,0 +1,210 @@
+//! The path of one request, from the client's head to the upstream's reply.
+
+mod head;
+mod mint;
+mod reply;
+
+use std::{sync::Arc, time::Instant};
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, request::Parts};
+use hyper::body::Incoming;
+
+use self::head::Offer;
+pub use self::{head::Via, reply::Reply};
+use super::{
+    Generation, Proxy,
+    approval::Ask,
+    relay::{Basis, Relay},
+    stop::{Failure, Stop},
+    upstream::{Answered, Upload},
+};
+use crate::{
+    credential::{mask, swap::Plan},
+    policy::{self, Action, Authority, Permit, Reason, Verdict},
+    report::Entry,
+};
+
+/// A body that must be hashed to be signed is held in memory. Bedrock's largest is 25 MB.
+const MAX_SIGNED_BODY: usize = 32 << 20;
+/// While a request waits, its body is read up to this, because only reading shows that its client left.
+const MAX_WAITING_BODY: usize = 4 << 20;
+
+struct Exchange<'a> {
+    proxy: &'a Arc<Proxy>,
+    entry: &'a mut Entry,
+    head: Parts,
+    upload: Upload,
+    target: Authority,
+    tls: bool,
+    offer: Offer,
+    is_approved: bool,
+}
+
+enum Outcome {
+    Replied(Response<reply::Content>),
+    Switched(Response<()>, Box<(super::upstream::Switched, Basis)>),
+}
+
+/// Gives the reply, and the relay that follows it if it is a WebSocket's 101.
+pub async fn exchange(
+    proxy: &Arc<Proxy>,
+    via: &Via,
+    request: Request<Incoming>,
+) -> (Response<Reply>, Option<Box<Relay>>) {
+    let mut entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
+    let outcome = match Exchange::read(proxy, via, request, &mut entry) {
+        Ok(mut exchange) => exchange.run().await,
+        Err(stop) => Err(stop),
+    };
+    match outcome {
+        Ok(Outcome::Replied(reply)) => (reply.map(|content| Reply::new(content, entry)), None),
+        Ok(Outcome::Switched(reply, switched)) => {
+            let (upstream, basis) = *switched;
+            (reply.map(|()| Reply::empty()), Some(Box::new(Relay { upstream, entry, basis })))
+        }
+        Err(stop) => (Reply::stopped(&stop, entry), None),
+    }
+}
+
+pub fn action(head: &Parts, tls: bool, websocket: bool) -> Action<'_> {
+    let (path, query) = (head.uri.path(), head.uri.query());
+    Action::Request(policy::Request {
+        tls,
+        method: &head.method,
+        path,
+        query,
+        headers: &head.headers,
+        websocket,
+    })
+}
+
+impl<'a> Exchange<'a> {
+    fn read(
+        proxy: &'a Arc<Proxy>,
+        via: &Via,
+        request: Request<Incoming>,
+        entry: &'a mut Entry,
+    ) -> Result<Self, Stop> {
+        let (mut head, body) = request.into_parts();
+        entry.target = via.target().cloned();
+        let (target, tls) = head::settle_target(&mut head, via)?;
+        entry.target.get_or_insert_with(|| target.clone());
+        let offer = head::end_hop(&mut head)?;
+        let upload = Upload::new(body, entry.up.clone());
+        Ok(Self { proxy, entry, head, upload, target, tls, offer, is_approved: false })
+    }
+
+    /// Every request takes these steps, in this order. One that had to wait for a person starts
+    /// again, since the policy may have changed meanwhile.
+    async fn run(&mut self) -> Result<Outcome, Stop> {
+        loop {
+            self.proxy.check_in_service()?;
+            let generation = self.proxy.generation();
+            let permit = match generation
+                .policy
+                .decide(&self.target, action(&self.head, self.tls, self.offer.websocket))
+            {
+                Verdict::Allow(permit) => permit,
+                Verdict::Ask(question) if self.is_approved => question.approved(),
+                Verdict::Ask(question) => {
+                    Box::pin(self.wait_for_person(question.rule())).await?;
+                    self.is_approved = true;
+                    continue;
+                }
+                Verdict::Deny(refusal) => return Err(refusal.into()),
+            };
+            self.entry.rule = permit.rule().cloned();
+            let plan = Plan::new(&permit, &self.head, generation.vault.placeholders())?;
+            self.proxy.rates.take(permit.limits(), Instant::now)?;
+            if head::is_last_hop(&mut self.head) {
+                self.entry.allowed(StatusCode::OK);
+                return Ok(Outcome::Replied(Response::default()));
+            }
+            let unswapped = self.offer.websocket.then(|| Box::new(self.head.clone()));
+            self.swap(&plan, &permit, &generation).await?;
+            let answered = self.forward(&permit, &generation).await?;
+            return self.pass_back(answered, &permit, &generation, unswapped).await;
+        }
+    }
+
+    async fn wait_for_person(&mut self, rule: Option<&Arc<str>>) -> Result<(), Stop> {
+        let ask = Ask {
+            target: self.target.clone(),
+            method: self.head.method.to_string(),
+            path: Some(self.head.uri.path().to_owned()),
+            tool: self.entry.tool.clone(),
+            rule: rule.map(|rule| rule.to_string()),
+        };
+        tokio::select! {
+            answer = self.proxy.approvals.ask(ask) => Ok(answer?),
+            Err(stop) = self.upload.read_ahead(MAX_WAITING_BODY) => Err(stop),
+        }
+    }
+
+    async fn swap(
+        &mut self,
+        plan: &Plan<'_>,
+        permit: &Permit<'_>,
+        generation: &Arc<Generation>,
+    ) -> Result<(), Stop> {
+        if generation.vault.masks(permit) {
+            mask::ask_for_scannable(&mut self.head.headers);
+        }
+        let mut body = Bytes::new();
+        if plan.needs_body() {
+            body = Box::pin(self.upload.whole(MAX_SIGNED_BODY)).await?.ok_or_else(|| {
+                let why = "a body over 32 MiB can be signed anew only if the client sends x-amz-content-sha256";
+                Reason::RequestNotAllowed.because(why)
+            })?;
+        }
+        let minting = |position| mint::minting(self.proxy, generation, position);
+        plan.apply(&mut self.head, &body, &generation.vault, &minting).await?;
+        self.entry.services = plan.services();
+        Ok(())
+    }
+
+    async fn forward(
+        &mut self,
+        permit: &Permit<'_>,
+        generation: &Generation,
+    ) -> Result<Answered, Stop> {
+        self.offer.renew(&mut self.head.headers);
+        let (dialer, upload) = (&self.proxy.setup.dialer, std::mem::take(&mut self.upload));
+        generation.pool.send(dialer, permit, &self.head, upload, self.offer.websocket).await
+    }
+
+    async fn pass_back(
+        &mut self,
+        Answered { mut reply, switched }: Answered,
+        permit: &Permit<'_>,
+        generation: &Generation,
+        unswapped: Option<Box<Parts>>,
+    ) -> Result<Outcome, Stop> {
+        head::end_upstream_hop(&mut reply, switched.is_some())?;
+        let reply = match generation.vault.mask(permit) {
+            Some(mask) => {
+                let unscannable = |why| {
+                    Failure::UnscannableReply.because(format!(
+                        "the reply from {} cannot be scanned for secrets: {why}",
+                        self.target
+                    ))
+                };
+                mask.reply(reply).await.map_err(unscannable)?.map(reply::Content::Masked)
+            }
+            None => reply.map(reply::Content::Plain),
+        };
+        self.entry.allowed(reply.status());
+        let Some((upstream, address)) = switched.map(|switched| *switched) else {
+            return Ok(Outcome::Replied(reply));
+        };
+        let basis = Basis {
+            target: self.target.clone(),
+            address,
+            services: self.entry.services.clone(),
+            upgrade: unswapped.map(|head| (*head, self.tls)),
+            was_approved: self.is_approved,
+        };
+        Ok(Outcome::Switched(reply.map(drop), Box::new((upstream, basis))))
+    }
+}

@@ -1,0 +1,178 @@
+//! Why a request went no further, and the reply that says so.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use hyper::ext::ReasonPhrase;
+use serde_json::json;
+
+use crate::{
+    policy::{Reason, Refusal},
+    report::{Decision, Entry},
+};
+
+/// On every reply that standin makes itself, and on none from an origin.
+pub const REASON_HEADER: &str = "x-standin-reason";
+
+#[derive(Debug)]
+pub enum Stop {
+    Refused(Box<Refusal>),
+    Failed(Failure, String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Failure {
+    BadRequest,
+    ClientNotAllowed,
+    ClientTokenRequired,
+    ClientTls,
+    TooManyConnections,
+    AuditUnavailable,
+    Dns,
+    Connect,
+    ConnectTimeout,
+    UpstreamProxy,
+    Tls,
+    Upstream,
+    UnscannableReply,
+}
+
+impl Failure {
+    pub fn because(self, cause: impl Display) -> Stop {
+        Stop::Failed(self, cause.to_string())
+    }
+
+    /// Its code and status, and what the person can do about it.
+    fn describe(self) -> (&'static str, u16, Option<&'static str>) {
+        match self {
+            Self::BadRequest => ("bad_request", 400, None),
+            Self::ClientNotAllowed => {
+                ("client_not_allowed", 403, Some("add the client's address to --allow-from"))
+            }
+            Self::ClientTokenRequired => (
+                "client_token_required",
+                407,
+                Some("use the proxy URL from the share folder's env"),
+            ),
+            Self::ClientTls => (
+                "client_tls_failed",
+                400,
+                Some(
+                    "have the client trust the share folder's bundle.pem, or mark the host `tunnel: true` if it pins certificates or is not HTTP",
+                ),
+            ),
+            Self::TooManyConnections => ("too_many_connections", 503, None),
+            Self::AuditUnavailable => {
+                ("audit_unavailable", 503, Some("free disk space, or read the pipe"))
+            }
+            Self::Dns => ("dns_failed", 502, None),
+            Self::Connect => ("connect_failed", 502, None),
+            Self::ConnectTimeout => ("connect_timeout", 504, None),
+            Self::UpstreamProxy => ("upstream_proxy_failed", 502, Some("check --upstream-proxy")),
+            Self::Tls => (
+                "tls_failed",
+                502,
+                Some("if a private CA signs that host, pass --upstream-ca FILE"),
+            ),
+            Self::Upstream => ("upstream_failed", 502, None),
+            Self::UnscannableReply => ("unscannable_reply", 502, None),
+        }
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(Box::new(refusal))
+    }
+}
+
+impl Stop {
+    pub fn message(&self) -> &str {
+        match self {
+            Self::Refused(refusal) => &refusal.message,
+            Self::Failed(_, message) => message,
+        }
+    }
+
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Refused(refusal) => refusal.reason.code(),
+            Self::Failed(failure, _) => failure.describe().0,
+        }
+    }
+
+    fn status(&self) -> StatusCode {
+        match self {
+            Self::Refused(refusal) => match refusal.reason {
+                Reason::RateLimited { .. } => StatusCode::TOO_MANY_REQUESTS,
+                _ => StatusCode::FORBIDDEN,
+            },
+            Self::Failed(failure, _) => {
+                StatusCode::from_u16(failure.describe().1).unwrap_or(StatusCode::BAD_GATEWAY)
+            }
+        }
+    }
+
+    pub fn record(&self, entry: &mut Entry) {
+        match self {
+            Self::Refused(refusal) => {
+                entry.rule.clone_from(&refusal.rule);
+                entry.stopped(Decision::Deny, self.code(), &refusal.message, refusal.fix.clone());
+            }
+            Self::Failed(failure, message) => {
+                let (code, status, fix) = failure.describe();
+                if matches!(status, 502 | 504) {
+                    entry.upstream_failed(code);
+                }
+                entry.stopped(Decision::Error, code, message, fix.map(str::to_owned));
+            }
+        }
+    }
+
+    /// Records it, and gives the reply.
+    ///
+    /// Clients each show a different part of an error, so the reason is in all of them: the status
+    /// line, npm's notice, and twice in a JSON body that is labelled as text, or git would drop it.
+    pub fn answer(&self, entry: &mut Entry) -> Response<Bytes> {
+        self.record(entry);
+        let (code, status) = (self.code(), self.status());
+        entry.status = Some(status);
+        let message = format!("standin: {} ({code})", self.message());
+        let kind = if matches!(self, Self::Refused(_)) { "permission_error" } else { "api_error" };
+        let error = json!({ "type": kind, "code": code, "message": message });
+        let body = json!({ "type": "error", "error": error, "message": message });
+
+        let mut reply = Response::new(Bytes::from(format!("{body}\n")));
+        *reply.status_mut() = status;
+        let one_line: String =
+            message.chars().filter(|c| matches!(c, ' '..='~')).take(300).collect();
+        if let Ok(phrase) = ReasonPhrase::try_from(one_line.clone()) {
+            reply.extensions_mut().insert(phrase);
+        }
+        let headers = reply.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert(REASON_HEADER, HeaderValue::from_static(code));
+        headers.extend(
+            HeaderValue::try_from(one_line)
+                .map(|notice| (header::HeaderName::from_static("npm-notice"), notice)),
+        );
+        match self {
+            Self::Refused(refusal)
+                if let Reason::RateLimited { retry_after_seconds } = refusal.reason =>
+            {
+                headers.insert(header::RETRY_AFTER, retry_after_seconds.into());
+            }
+            Self::Failed(Failure::ClientTokenRequired, _) => {
+                headers.insert(
+                    header::PROXY_AUTHENTICATE,
+                    HeaderValue::from_static("Basic realm=\"standin\""),
+                );
+            }
+            // A fault of the network may pass, so SDKs are left to retry it.
+            Self::Failed(failure, _) if status.is_server_error() && *failure != Failure::Tls => {}
+            _ => drop(headers.insert("x-should-retry", HeaderValue::from_static("false"))),
+        }
+        reply
+    }
+}

@@ -1,0 +1,206 @@
+//! Keeps connections to origins for the next request.
+
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, SystemTime},
+};
+
+use foldhash::HashMap;
+use http::request::Parts;
+use parking_lot::Mutex;
+
+use super::{Answered, Dialer, Link, Setback, Upload, dial::SETUP_TIMEOUT, failed, http1, http2};
+use crate::{
+    policy::{Authority, Permit},
+    proxy::stop::{Failure, Stop},
+    tls::{H2, HTTP1},
+};
+
+/// By the wall clock, so that a connection from before a sleep is not tried.
+const MAX_IDLE: Duration = Duration::from_secs(50);
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
+const MAX_IDLE_PER_ORIGIN: usize = 64;
+const MAX_ORIGINS: usize = 512;
+
+pub struct Pool(Mutex<HashMap<(Authority, bool), Arc<Origin>>>);
+
+#[derive(Default)]
+pub struct Origin {
+    kept: Mutex<Kept>,
+    /// Held while dialling what may be HTTP/2, so that a burst shares one new connection.
+    dialling: tokio::sync::Mutex<()>,
+}
+
+/// Each connection with the time of its last use.
+#[derive(Default)]
+struct Kept {
+    http1: Vec<(http1::Connection, SystemTime)>,
+    http2: Vec<(http2::Connection, SystemTime)>,
+    /// The last dial gave HTTP/1.1 or failed, so waiting for another's is of no use.
+    dials_apart: bool,
+}
+
+enum Lease {
+    Http1(http1::Connection),
+    Http2(http2::Slot),
+}
+
+impl Pool {
+    pub fn new() -> Arc<Self> {
+        let pool = Arc::new(Self(Mutex::default()));
+        tokio::spawn(sweep(Arc::downgrade(&pool)));
+        pool
+    }
+
+    /// Sends the request, a second time only if the first cannot have had an effect.
+    pub async fn send(
+        &self,
+        dialer: &Dialer,
+        permit: &Permit<'_>,
+        head: &Parts,
+        mut upload: Upload,
+        is_websocket: bool,
+    ) -> Result<Answered, Stop> {
+        let (origin, target) = (self.origin(permit), permit.target());
+        let mut is_retry = false;
+        loop {
+            let kept = origin.kept.lock().lease(is_websocket, is_retry);
+            let lease = match kept {
+                Some(lease) => lease,
+                None => Box::pin(origin.dial(dialer, permit, is_websocket)).await?,
+            };
+            let outcome = match lease {
+                Lease::Http1(connection) => {
+                    Box::pin(connection.send(&origin, target, head, upload, is_websocket)).await
+                }
+                Lease::Http2(slot) => slot.send(target, head, upload).await,
+            };
+            match outcome {
+                Ok(answered) => return Ok(answered),
+                Err(Setback::Retry(whole, _)) if !is_retry => (upload, is_retry) = (whole, true),
+                Err(Setback::Retry(_, cause)) => return Err(failed(target, cause)),
+                Err(Setback::Final(stop)) => return Err(stop),
+            }
+        }
+    }
+
+    fn origin(&self, permit: &Permit<'_>) -> Arc<Origin> {
+        let (mut origins, key) = (self.0.lock(), (permit.target().clone(), permit.tls()));
+        if origins.len() >= MAX_ORIGINS && !origins.contains_key(&key) {
+            // Requests under way keep their own connections.
+            origins.clear();
+        }
+        origins.entry(key).or_default().clone()
+    }
+}
+
+async fn sweep(pool: Weak<Pool>) {
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let Some(pool) = pool.upgrade() else { return };
+        pool.0.lock().retain(|_, origin| {
+            let mut kept = origin.kept.lock();
+            kept.discard_stale(SystemTime::now());
+            !(kept.http1.is_empty() && kept.http2.is_empty())
+                || Arc::strong_count(origin) + Arc::weak_count(origin) > 1
+        });
+    }
+}
+
+impl Origin {
+    pub(super) fn keep(&self, connection: http1::Connection) {
+        let mut kept = self.kept.lock();
+        if kept.http1.len() < MAX_IDLE_PER_ORIGIN {
+            kept.http1.push((connection, SystemTime::now()));
+        }
+    }
+
+    async fn dial(
+        &self,
+        dialer: &Dialer,
+        permit: &Permit<'_>,
+        is_websocket: bool,
+    ) -> Result<Lease, Stop> {
+        let may_share = || permit.tls() && !is_websocket && !self.kept.lock().dials_apart;
+        let mut turn = None;
+        if may_share() {
+            turn = Some(self.dialling.lock().await).filter(|_| may_share());
+            if let Some(lease) = self.kept.lock().lease(false, true) {
+                return Ok(lease);
+            }
+        }
+        let started = self.start(dialer, permit, is_websocket).await;
+        if !is_websocket {
+            self.kept.lock().dials_apart = !matches!(started, Ok(Lease::Http2(_)));
+        }
+        drop(turn);
+        started
+    }
+
+    async fn start(
+        &self,
+        dialer: &Dialer,
+        permit: &Permit<'_>,
+        is_websocket: bool,
+    ) -> Result<Lease, Stop> {
+        let target = permit.target();
+        let (link, address) =
+            dialer.dial(permit, if is_websocket { &[HTTP1] } else { &[H2, HTTP1] }).await?;
+        if !matches!(&link, Link::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(H2)) {
+            return http1::Connection::start(link, address, target).await.map(Lease::Http1);
+        }
+        let started =
+            tokio::time::timeout(SETUP_TIMEOUT, http2::Connection::start(link, target)).await;
+        let connection = started.map_err(|_| {
+            Failure::ConnectTimeout.because(format!("{target} allows no HTTP/2 stream"))
+        })??;
+        let slot = connection.slot();
+        self.kept.lock().http2.push((connection, SystemTime::now()));
+        Ok(Lease::Http2(slot))
+    }
+}
+
+fn is_recent(used: SystemTime, now: SystemTime) -> bool {
+    now.duration_since(used).is_ok_and(|idle| idle < MAX_IDLE)
+}
+
+impl Kept {
+    /// After one kept HTTP/1.1 connection turned out closed, `wants_fresh` passes over the others.
+    fn lease(&mut self, needs_http1: bool, wants_fresh: bool) -> Option<Lease> {
+        let now = SystemTime::now();
+        while !needs_http1
+            && let Some(at) = self.http2.iter().rposition(|(connection, _)| connection.has_room())
+        {
+            let (connection, used) = &mut self.http2[at];
+            if connection.takes_streams() && (!connection.is_idle() || is_recent(*used, now)) {
+                *used = now;
+                return Some(Lease::Http2(connection.slot()));
+            }
+            self.http2.remove(at);
+        }
+        if wants_fresh {
+            return None;
+        }
+        let is_usable = |(connection, used): &(http1::Connection, _)| {
+            connection.sender.is_ready() && is_recent(*used, now)
+        };
+        match self.http1.iter().rposition(is_usable) {
+            Some(at) => Some(Lease::Http1(self.http1.remove(at).0)),
+            None => {
+                self.discard_stale(now);
+                None
+            }
+        }
+    }
+
+    fn discard_stale(&mut self, now: SystemTime) {
+        self.http1
+            .retain(|(connection, used)| !connection.sender.is_closed() && is_recent(*used, now));
+        self.http2.retain_mut(|(connection, used)| {
+            if !connection.is_idle() {
+                *used = now;
+            }
+            connection.takes_streams() && is_recent(*used, now)
+        });
+    }
+}

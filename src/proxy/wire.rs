@@ -1,0 +1,133 @@
+//! A socket with a read buffer that exists only while it holds something.
+//!
+//! rustls asks for 4 KiB at a time, so reading ahead saves most system calls. Freeing the buffer
+//! keeps a silent stream cheap. It also lets us look at a connection's start before deciding what
+//! to do with it.
+
+use std::{
+    future::poll_fn,
+    io::{self, IoSlice},
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpStream, UnixStream},
+};
+use tokio_util::{either::Either, io::poll_read_buf};
+
+const READ_AHEAD: usize = 64 << 10;
+
+pub type Socket = Either<TcpStream, UnixStream>;
+
+pub struct Wire {
+    socket: Socket,
+    buffer: Vec<u8>,
+    consumed: usize,
+}
+
+impl Wire {
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, buffer: Vec::new(), consumed: 0 }
+    }
+
+    pub fn tcp(&self) -> Option<&TcpStream> {
+        match &self.socket {
+            Either::Left(tcp) => Some(tcp),
+            Either::Right(_) => None,
+        }
+    }
+
+    /// What has been read from the socket and not yet passed on.
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer[self.consumed..]
+    }
+
+    /// Puts back bytes that a reader took but did not use.
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        (self.buffer, self.consumed) = ([bytes, self.unread()].concat(), 0);
+    }
+
+    pub fn consume(&mut self, count: usize) {
+        self.consumed += count;
+        if self.consumed == self.buffer.len() {
+            (self.buffer, self.consumed) = (Vec::new(), 0);
+        }
+    }
+
+    /// Reads on, consuming nothing, until `decide` can tell something from the unread bytes.
+    pub async fn peek<T>(&mut self, decide: impl Fn(&[u8]) -> Option<T>) -> io::Result<T> {
+        loop {
+            if let Some(decided) = decide(self.unread()) {
+                return Ok(decided);
+            }
+            if self.unread().len() >= READ_AHEAD {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            if poll_fn(|cx| self.poll_fill(cx)).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+    }
+
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        ready!(match &self.socket {
+            Either::Left(tcp) => tcp.poll_read_ready(cx),
+            Either::Right(unix) => unix.poll_read_ready(cx),
+        })?;
+        self.buffer.reserve(READ_AHEAD.saturating_sub(self.buffer.len()).max(1));
+        let read = poll_read_buf(Pin::new(&mut self.socket), cx, &mut self.buffer);
+        self.consume(0);
+        read
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.buffer.is_empty() {
+            if into.remaining() >= READ_AHEAD / 2 {
+                return Pin::new(&mut self.socket).poll_read(cx, into);
+            }
+            ready!(self.poll_fill(cx))?;
+        }
+        let count = self.unread().len().min(into.remaining());
+        into.put_slice(&self.unread()[..count]);
+        self.consume(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}

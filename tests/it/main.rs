@@ -1,0 +1,5 @@
+//! Drives the real binary against recording mocks on loopback, with made-up keys.
+
+mod harness;
+
+mod swap;
