@@ -1,18 +1,31 @@
 //! The command line: a file for each command, and a few that they share.
 
+mod approve;
+mod check;
+mod clean;
+mod clearance;
+mod ensure;
+mod explain;
 mod listen;
 mod load;
+mod log;
 mod logging;
 mod options;
 mod output;
+mod pending;
+mod policies;
 mod prepare;
 mod process;
+mod reject;
 mod reload;
 mod reloader;
+mod runs;
 mod secret;
 mod serve;
 mod start;
+mod suggest;
 mod summary;
+mod watch;
 
 use std::{io::Write, process::ExitCode};
 
@@ -39,6 +52,30 @@ enum Command {
     Prepare(serve::Args),
     /// Keep secrets in the OS keychain
     Secret(secret::Args),
+    /// Say what a policy allows, and how to fix each problem with it
+    Check(check::Args),
+    /// Give the verdict on one request, and its rule
+    Explain(explain::Args),
+    /// List the built-in policies, or print one
+    Policies(policies::Args),
+    /// Keep a background proxy, as clearance-ensure does
+    Ensure(ensure::Args),
+    /// Show what was allowed and refused
+    Log(log::Args),
+    /// List recent runs
+    Runs(runs::Args),
+    /// Delete old runs
+    Clean(clean::Args),
+    /// Print a policy that would have allowed what was refused
+    Suggest(suggest::Args),
+    /// Watch traffic live, and answer waiting requests
+    Watch(watch::Args),
+    /// List the requests that wait for a person
+    Pending(pending::Args),
+    /// Let a waiting request go on
+    Approve(approve::Args),
+    /// Refuse a waiting request
+    Reject(reject::Args),
     /// Have a running proxy read its policy again
     Reload(reload::Args),
 }
@@ -70,12 +107,24 @@ impl<E: std::error::Error> From<E> for Failure {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let outcome = clearance::run_if_invoked_as_it().unwrap_or_else(|| match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Prepare(args) => prepare::run(args),
         Command::Secret(args) => secret::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Explain(args) => explain::run(args),
+        Command::Policies(args) => policies::run(args),
+        Command::Ensure(args) => ensure::run(args),
+        Command::Log(args) => log::run(args),
+        Command::Runs(args) => runs::run(args),
+        Command::Clean(args) => clean::run(args),
+        Command::Suggest(args) => suggest::run(args),
+        Command::Watch(args) => watch::run(args),
+        Command::Pending(args) => pending::run(args),
+        Command::Approve(args) => approve::run(args),
+        Command::Reject(args) => reject::run(args),
         Command::Reload(args) => reload::run(args),
-    };
+    });
     outcome.unwrap_or_else(|Failure { message, status }| {
         for line in message.lines() {
             let _ = writeln!(std::io::stderr(), "standin: {line}");

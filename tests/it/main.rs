@@ -2,4 +2,9 @@
 
 mod harness;
 
+mod clearance;
+mod clients;
+mod kits;
+mod see;
 mod swap;
+mod tools;

@@ -1,0 +1,10 @@
+//! `standin check`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::new("`check` is not built yet"))
+}

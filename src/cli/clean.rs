@@ -1,0 +1,10 @@
+//! `standin clean`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::new("`clean` is not built yet"))
+}

@@ -1,0 +1,10 @@
+//! `standin ensure`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::new("`ensure` is not built yet"))
+}

@@ -1,0 +1,10 @@
+//! `standin explain`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::new("`explain` is not built yet"))
+}

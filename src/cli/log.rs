@@ -1,0 +1,10 @@
+//! `standin log`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::new("`log` is not built yet"))
+}

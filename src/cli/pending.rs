@@ -1,0 +1,10 @@
+//! `standin pending`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::new("`pending` is not built yet"))
+}

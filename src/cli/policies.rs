@@ -1,0 +1,10 @@
+//! `standin policies`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::new("`policies` is not built yet"))
+}

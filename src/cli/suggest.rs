@@ -1,0 +1,10 @@
+//! `standin suggest`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::new("`suggest` is not built yet"))
+}

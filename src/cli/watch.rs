@@ -1,0 +1,10 @@
+//! `standin watch`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Failure::new("`watch` is not built yet"))
+}

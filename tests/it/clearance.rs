@@ -1,0 +1,1 @@
+//! clearance's variables and programs.

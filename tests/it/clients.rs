@@ -1,0 +1,1 @@
+//! Real clients, with only what the share folder gives them.

@@ -1,0 +1,1 @@
+//! Docker Sandboxes kits.

@@ -1,0 +1,1 @@
+//! The commands that show what a proxy did, and answer its questions.

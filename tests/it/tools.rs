@@ -1,0 +1,1 @@
+//! `check`, `explain`, `policies`, and the built-in policies.
