@@ -1,10 +1,25 @@
 //! `standin approve`.
 
-use super::{Failure, Outcome};
+use std::process::ExitCode;
+
+use super::{Outcome, options::Folder, output, pending::proxies};
+use crate::proxy::approval::Answer;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The request's id, from `standin pending`
+    id: String,
 
-pub fn run(_: Args) -> Outcome {
-    Err(Failure::new("`approve` is not built yet"))
+    /// Also approve all that would ask on its host and port, until the proxy ends
+    #[arg(long)]
+    host: bool,
+
+    #[command(flatten)]
+    folder: Folder,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let answer = if args.host { Answer::ApproveHost } else { Answer::Approve };
+    output::line(proxies::answer(&args.folder.state()?, &args.id, answer)?)?;
+    Ok(ExitCode::SUCCESS)
 }

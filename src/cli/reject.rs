@@ -1,10 +1,20 @@
 //! `standin reject`.
 
-use super::{Failure, Outcome};
+use std::process::ExitCode;
+
+use super::{Outcome, options::Folder, output, pending::proxies};
+use crate::proxy::approval::Answer;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The request's id, from `standin pending`
+    id: String,
 
-pub fn run(_: Args) -> Outcome {
-    Err(Failure::new("`reject` is not built yet"))
+    #[command(flatten)]
+    folder: Folder,
+}
+
+pub fn run(args: Args) -> Outcome {
+    output::line(proxies::answer(&args.folder.state()?, &args.id, Answer::Reject)?)?;
+    Ok(ExitCode::SUCCESS)
 }

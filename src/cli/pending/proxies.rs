@@ -1,0 +1,91 @@
+//! Talks to every live proxy of a state folder: that of `serve`, and each run's.
+
+use std::{
+    io::ErrorKind,
+    path::Path,
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    cli::Failure,
+    proxy::{
+        approval::{Answer, Pending},
+        control::{self, Command, Reply},
+    },
+    state::{CONTROL_SOCKET, run},
+};
+
+/// A suspended run takes a connection and never replies. It must not hold up the others.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Gathered {
+    pub found: Vec<Pending>,
+    /// Why the list may be incomplete.
+    pub trouble: Option<String>,
+}
+
+/// Oldest first.
+pub fn waiting(state: &Path) -> Gathered {
+    let mut waiting = call_all(state, || Command::Pending);
+    waiting.found.sort_by(|a, b| a.time.cmp(&b.time));
+    waiting
+}
+
+/// Answers one request, and says what was done.
+pub fn answer(state: &Path, id: &str, answer: Answer) -> Result<String, Failure> {
+    let command = || Command::Answer { id: id.trim().to_owned(), answer };
+    let Gathered { found, trouble } = call_all(state, command);
+    let pending = found.first().ok_or_else(|| {
+        let why = trouble.as_deref().unwrap_or("`standin pending` lists those that are");
+        Failure::new(format!("no request {id:?} is waiting: {why}")).with_status(1)
+    })?;
+    Ok(match answer {
+        Answer::Approve => format!("approved {pending}"),
+        Answer::ApproveHost => format!("approved, with its host until the proxy ends: {pending}"),
+        Answer::Reject => format!("rejected {pending}"),
+    })
+}
+
+fn call_all(state: &Path, command: impl Fn() -> Command) -> Gathered {
+    // A run has its socket only once it holds its lock, so looking cannot take the lock from it.
+    let is_live = |folder: &Path| folder.join(CONTROL_SOCKET).exists() && run::is_live(folder);
+    let mut folders = run::folders(state);
+    folders.retain(|folder| is_live(folder));
+    folders.push(state.to_owned());
+
+    let call = |folder: &Path| {
+        let (sender, reply) = mpsc::channel();
+        let (folder, command) = (folder.to_owned(), command());
+        thread::spawn(move || sender.send(control::call(&folder, &command)));
+        reply
+    };
+    let replies: Vec<_> = folders.iter().map(|folder| call(folder)).collect();
+    let deadline = Instant::now() + PATIENCE;
+    let (mut gathered, mut absent) = (Gathered::default(), 0);
+    for (folder, reply) in folders.iter().zip(replies) {
+        let reply = reply.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        match reply.unwrap_or(Err(ErrorKind::TimedOut.into())) {
+            Ok(Reply::Pending(list)) => gathered.found.extend(list),
+            Ok(Reply::Answered(answered)) => gathered.found.extend(answered),
+            Ok(Reply::Reloaded(_)) => {}
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+            {
+                absent += 1;
+            }
+            Err(error) => {
+                let folder = folder.display();
+                gathered.trouble = Some(format!("the proxy in {folder} does not answer: {error}"));
+            }
+        }
+    }
+    if absent == folders.len() {
+        let state = state.display();
+        gathered.trouble =
+            Some(format!("no proxy runs in {state}: start one, or pass its --name or --state"));
+    }
+    gathered
+}
