@@ -6,6 +6,7 @@ mod client;
 pub mod control;
 mod exchange;
 pub mod health;
+mod mcp;
 mod rate;
 mod relay;
 mod stop;

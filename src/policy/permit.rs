@@ -72,6 +72,10 @@ impl<'p> Question<'p> {
         self.0.rule()
     }
 
+    pub fn limits(&self) -> &[&'p Rule] {
+        self.0.limits()
+    }
+
     pub fn approved(self) -> Permit<'p> {
         self.0
     }

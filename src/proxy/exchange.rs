@@ -7,21 +7,22 @@ mod reply;
 use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode, request::Parts};
+use http::{HeaderValue, Request, Response, StatusCode, header::ACCEPT_ENCODING, request::Parts};
 use hyper::body::Incoming;
 
-use self::head::Offer;
+use self::{head::Offer, reply::Content};
 pub use self::{head::Via, reply::Reply};
 use super::{
     Generation, Proxy,
     approval::Ask,
+    mcp,
     relay::{Basis, Relay},
     stop::{Failure, Stop},
     upstream::{Answered, Upload},
 };
 use crate::{
     credential::{mask, swap::Plan},
-    policy::{self, Action, Authority, Permit, Reason, Verdict},
+    policy::{self, Action, Authority, Permit, Reason, Rule, Verdict},
     report::Entry,
 };
 
@@ -38,11 +39,13 @@ struct Exchange<'a> {
     target: Authority,
     tls: bool,
     offer: Offer,
+    /// Read only where a rule has `mcp`.
+    messages: Option<Box<mcp::Messages>>,
     is_approved: bool,
 }
 
 enum Outcome {
-    Replied(Response<reply::Content>),
+    Replied(Response<Content>),
     Switched(Response<()>, Box<(super::upstream::Switched, Basis)>),
 }
 
@@ -54,7 +57,7 @@ pub async fn exchange(
 ) -> (Response<Reply>, Option<Box<Relay>>) {
     let mut entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
     let outcome = match Exchange::read(proxy, via, request, &mut entry) {
-        Ok(mut exchange) => exchange.run().await,
+        Ok(mut exchange) => exchange.run().await.or_else(|stop| exchange.tell_model(stop)),
         Err(stop) => Err(stop),
     };
     match outcome {
@@ -92,7 +95,17 @@ impl<'a> Exchange<'a> {
         entry.target.get_or_insert_with(|| target.clone());
         let offer = head::end_hop(&mut head)?;
         let upload = Upload::new(body, entry.up.clone());
-        Ok(Self { proxy, entry, head, upload, target, tls, offer, is_approved: false })
+        Ok(Self {
+            proxy,
+            entry,
+            head,
+            upload,
+            target,
+            tls,
+            offer,
+            messages: None,
+            is_approved: false,
+        })
     }
 
     /// Every request takes these steps, in this order. One that had to wait for a person starts
@@ -108,14 +121,20 @@ impl<'a> Exchange<'a> {
                 Verdict::Allow(permit) => permit,
                 Verdict::Ask(question) if self.is_approved => question.approved(),
                 Verdict::Ask(question) => {
+                    self.judge_tools(question.limits()).await?;
                     Box::pin(self.wait_for_person(question.rule())).await?;
-                    self.is_approved = true;
                     continue;
                 }
                 Verdict::Deny(refusal) => return Err(refusal.into()),
             };
             self.entry.rule = permit.rule().cloned();
             let plan = Plan::new(&permit, &self.head, generation.vault.placeholders())?;
+            if let Some(rule) =
+                self.judge_tools(permit.limits()).await?.filter(|_| !self.is_approved)
+            {
+                Box::pin(self.wait_for_person(Some(rule))).await?;
+                continue;
+            }
             self.proxy.rates.take(permit.limits(), Instant::now)?;
             if head::is_last_hop(&mut self.head) {
                 self.entry.allowed(StatusCode::OK);
@@ -128,6 +147,29 @@ impl<'a> Exchange<'a> {
         }
     }
 
+    /// Gives the entry that wants a person asked about the request's MCP calls, if one does.
+    async fn judge_tools<'p>(&mut self, limits: &[&'p Rule]) -> Result<Option<&'p Arc<str>>, Stop> {
+        if limits.iter().all(|rule| rule.tools.is_none()) {
+            return Ok(None);
+        }
+        if self.offer.websocket {
+            return Err(mcp::uncertain("a WebSocket's messages are not read").into());
+        }
+        let body = Box::pin(self.upload.whole(mcp::MAX_BODY)).await?;
+        let body = body.ok_or_else(|| mcp::uncertain("its body is over 4 MiB"))?;
+        let messages = self.messages.insert(mcp::Messages::read(&self.head.headers, &body)?.into());
+        self.entry.tool = Some(messages.tools.join(", ")).filter(|tools| !tools.is_empty());
+        if messages.lists {
+            self.head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+        Ok(messages.judge(limits)?)
+    }
+
+    fn tell_model(&mut self, stop: Stop) -> Result<Outcome, Stop> {
+        let reply = self.messages.as_ref().and_then(|messages| messages.answer(&stop, self.entry));
+        reply.map(|reply| Outcome::Replied(reply.map(Content::Own))).ok_or(stop)
+    }
+
     async fn wait_for_person(&mut self, rule: Option<&Arc<str>>) -> Result<(), Stop> {
         let ask = Ask {
             target: self.target.clone(),
@@ -137,9 +179,11 @@ impl<'a> Exchange<'a> {
             rule: rule.map(|rule| rule.to_string()),
         };
         tokio::select! {
-            answer = self.proxy.approvals.ask(ask) => Ok(answer?),
-            Err(stop) = self.upload.read_ahead(MAX_WAITING_BODY) => Err(stop),
+            answer = self.proxy.approvals.ask(ask) => answer?,
+            Err(stop) = self.upload.read_ahead(MAX_WAITING_BODY) => return Err(stop),
         }
+        self.is_approved = true;
+        Ok(())
     }
 
     async fn swap(
@@ -182,7 +226,7 @@ impl<'a> Exchange<'a> {
         unswapped: Option<Box<Parts>>,
     ) -> Result<Outcome, Stop> {
         head::end_upstream_hop(&mut reply, switched.is_some())?;
-        let reply = match generation.vault.mask(permit) {
+        let mut reply = match generation.vault.mask(permit) {
             Some(mask) => {
                 let unscannable = |why| {
                     Failure::UnscannableReply.because(format!(
@@ -190,10 +234,16 @@ impl<'a> Exchange<'a> {
                         self.target
                     ))
                 };
-                mask.reply(reply).await.map_err(unscannable)?.map(reply::Content::Masked)
+                mask.reply(reply).await.map_err(unscannable)?.map(Content::Masked)
             }
-            None => reply.map(reply::Content::Plain),
+            None => reply.map(Content::Plain),
         };
+        if self.messages.as_ref().is_some_and(|messages| messages.lists) {
+            let content = std::mem::take(reply.body_mut());
+            *reply.body_mut() = Content::Filtered(
+                mcp::listing::Filter::new(permit.limits()).reply(reply.headers_mut(), content),
+            );
+        }
         self.entry.allowed(reply.status());
         let Some((upstream, address)) = switched.map(|switched| *switched) else {
             return Ok(Outcome::Replied(reply));

@@ -95,6 +95,10 @@ impl Stop {
         }
     }
 
+    pub fn for_agent(&self) -> String {
+        format!("standin: {} ({})", self.message(), self.code())
+    }
+
     pub fn code(&self) -> &'static str {
         match self {
             Self::Refused(refusal) => refusal.reason.code(),
@@ -138,7 +142,7 @@ impl Stop {
         self.record(entry);
         let (code, status) = (self.code(), self.status());
         entry.status = Some(status);
-        let message = format!("standin: {} ({code})", self.message());
+        let message = self.for_agent();
         let kind = if matches!(self, Self::Refused(_)) { "permission_error" } else { "api_error" };
         let error = json!({ "type": kind, "code": code, "message": message });
         let body = json!({ "type": "error", "error": error, "message": message });

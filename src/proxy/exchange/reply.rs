@@ -8,6 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use http::Response;
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, SizeHint};
 
 use crate::{
@@ -24,6 +25,7 @@ pub enum Content {
     Own(Bytes),
     Plain(Download),
     Masked(Masked<Download>),
+    Filtered(UnsyncBoxBody<Bytes, io::Error>),
     /// The upstream failed. The client has yet to be told.
     Broken,
 }
@@ -62,19 +64,12 @@ impl Body for Reply {
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Self { content, entry } = self.get_mut();
-        let frame = match content {
-            Content::Own(text) => (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))),
-            Content::Plain(body) => ready!(Pin::new(body).poll_frame(cx)),
-            Content::Masked(body) => ready!(Pin::new(body).poll_frame(cx)),
-            Content::Broken => {
-                return Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into())));
-            }
-        };
+        let frame = ready!(Pin::new(&mut *content).poll_frame(cx));
         match (&frame, entry) {
             (Some(Ok(frame)), Some(entry)) => {
                 entry.bytes_down += frame.data_ref().map_or(0, |data| data.len() as u64)
             }
-            (Some(Err(error)), Some(entry)) => {
+            (Some(Err(error)), Some(entry)) if !matches!(content, Content::Broken) => {
                 Failure::Upstream.because(format!("a reply was cut short: {error}")).record(entry);
                 // hyper drops what it has buffered on an error, so let it flush first.
                 *content = Content::Broken;
@@ -87,20 +82,49 @@ impl Body for Reply {
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.content {
-            Content::Own(text) => text.is_empty(),
-            Content::Plain(body) => body.is_end_stream(),
-            Content::Masked(body) => body.is_end_stream(),
-            Content::Broken => false,
+        self.content.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.content.size_hint()
+    }
+}
+
+impl Body for Content {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Own(text) => {
+                Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))))
+            }
+            Self::Plain(body) => Pin::new(body).poll_frame(cx),
+            Self::Masked(body) => Pin::new(body).poll_frame(cx),
+            Self::Filtered(body) => Pin::new(body).poll_frame(cx),
+            Self::Broken => Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into()))),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Own(text) => text.is_empty(),
+            Self::Plain(body) => body.is_end_stream(),
+            Self::Masked(body) => body.is_end_stream(),
+            Self::Filtered(body) => body.is_end_stream(),
+            Self::Broken => false,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.content {
-            Content::Own(text) => SizeHint::with_exact(text.len() as u64),
-            Content::Plain(body) => body.size_hint(),
-            Content::Masked(body) => body.size_hint(),
-            Content::Broken => SizeHint::new(),
+        match self {
+            Self::Own(text) => SizeHint::with_exact(text.len() as u64),
+            Self::Plain(body) => body.size_hint(),
+            Self::Masked(body) => body.size_hint(),
+            Self::Filtered(_) | Self::Broken => SizeHint::new(),
         }
     }
 }

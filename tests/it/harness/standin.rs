@@ -224,6 +224,32 @@ impl Standin {
         self.child.id().unwrap()
     }
 
+    /// The most memory that it has held, or on macOS what it holds now.
+    pub fn peak_kib(&self) -> usize {
+        self.memory_kib("VmHWM:")
+    }
+
+    pub fn resident_kib(&self) -> usize {
+        self.memory_kib("VmRSS:")
+    }
+
+    fn memory_kib(&self, field: &str) -> usize {
+        let pid = self.pid().to_string();
+        let text = if cfg!(target_os = "linux") {
+            fs::read_to_string(format!("/proc/{pid}/status"))
+                .unwrap()
+                .split_once(field)
+                .unwrap()
+                .1
+                .to_owned()
+        } else {
+            let output =
+                std::process::Command::new("ps").args(["-o", "rss=", "-p", &pid]).output().unwrap();
+            String::from_utf8(output.stdout).unwrap()
+        };
+        text.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
     }

@@ -1,0 +1,228 @@
+//! MCP over Streamable HTTP: judges tool calls by name, and hides refused tools from listings.
+//!
+//! Only a request whose rules have `mcp` comes here. Its body goes upstream as it was sent.
+
+mod json;
+pub mod listing;
+
+use std::sync::Arc;
+
+use base64::prelude::*;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
+use serde_json::{Value, json};
+
+use super::stop::{REASON_HEADER, Stop};
+use crate::{
+    header::list,
+    policy::{Effect, Reason, Refusal, Rule},
+    report::Entry,
+};
+
+pub const MAX_BODY: usize = 4 << 20;
+/// In JSON-RPC's range for servers, and not one that MCP has taken.
+const ERROR_CODE: i32 = -32010;
+
+/// What a request's body asks of the server.
+#[derive(Debug, Default)]
+pub struct Messages {
+    pub tools: Vec<String>,
+    /// The reply may hold a listing.
+    pub lists: bool,
+    ids: Vec<Value>,
+    is_batch: bool,
+}
+
+pub fn uncertain(why: &str) -> Refusal {
+    Reason::AmbiguousRequest
+        .because(format!("this request is under MCP rules and cannot be judged for certain: {why}"))
+        .fix("if it is not MCP, limit the `mcp` entry with `paths`")
+}
+
+impl Messages {
+    /// Refuses whatever a server could read in another way than we do.
+    pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Self, Refusal> {
+        if body.is_empty() {
+            // A GET can resume a stream that was cut off in the middle of a listing.
+            return Self { lists: true, ..Self::default() }.agreeing_with(headers);
+        }
+        if list(headers, header::CONTENT_ENCODING)
+            .any(|coding| !coding.eq_ignore_ascii_case("identity"))
+        {
+            return Err(uncertain("its body is encoded"));
+        }
+        let mut parts = list(headers, header::CONTENT_TYPE).flat_map(|kind| kind.split(';'));
+        let is_plain_json = |part: &str| {
+            let part = part.trim().replace('"', "").to_ascii_lowercase();
+            ["application/json", "charset=utf-8"].contains(&part.as_str())
+        };
+        if !parts.all(is_plain_json) {
+            return Err(uncertain("its Content-Type is not application/json in UTF-8"));
+        }
+        let value =
+            json::parse(body).map_err(|_| uncertain("its body is not JSON, or repeats a key"))?;
+        let mut messages = Self { is_batch: value.is_array(), ..Self::default() };
+        for message in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
+            messages.add(message)?;
+        }
+        messages.agreeing_with(headers)
+    }
+
+    fn add(&mut self, message: &Value) -> Result<(), Refusal> {
+        let Some(method) = member(message, "method")? else { return Ok(()) };
+        self.ids.extend(message.get("id").cloned());
+        match name(method)?.trim().to_lowercase().as_str() {
+            "tools/list" => self.lists = true,
+            "tools/call" => {
+                let parameters = member(message, "params")?.unwrap_or(&Value::Null);
+                self.tools
+                    .push(name(member(parameters, "name")?.unwrap_or(&Value::Null))?.to_owned());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The headers that mirror a call are there for gateways to route by, so they must not name
+    /// another tool than the body does.
+    fn agreeing_with(self, headers: &HeaderMap) -> Result<Self, Refusal> {
+        let says_call =
+            list(headers, "mcp-method").any(|method| method.eq_ignore_ascii_case("tools/call"));
+        let is_called = |sent: &HeaderValue| {
+            let encoded = sent
+                .as_bytes()
+                .strip_prefix(b"=?base64?")
+                .and_then(|rest| rest.strip_suffix(b"?="));
+            let decoded = encoded.and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+            self.tools
+                .iter()
+                .any(|tool| tool.as_bytes() == decoded.as_deref().unwrap_or(sent.as_bytes()))
+        };
+        let agrees = if self.tools.is_empty() {
+            !says_call
+        } else {
+            headers.get_all("mcp-name").iter().all(is_called)
+        };
+        if agrees {
+            Ok(self)
+        } else {
+            Err(uncertain("its Mcp-Method or Mcp-Name header contradicts its body"))
+        }
+    }
+
+    /// Every entry's rules apply to every call. It gives the entry that asks, if one does.
+    pub fn judge<'p>(&self, rules: &[&'p Rule]) -> Result<Option<&'p Arc<str>>, Refusal> {
+        let mut asking = None;
+        for (rule, tools) in rules.iter().filter_map(|rule| Some((rule, rule.tools.as_ref()?))) {
+            for tool in &self.tools {
+                match tools.decide(tool) {
+                    Effect::Allow => {}
+                    Effect::Ask => asking = Some(&rule.name),
+                    Effect::Deny => {
+                        let refusal = Reason::ToolNotAllowed
+                            .because(format!("the tool {tool:?} is not allowed"));
+                        let fix = format!(
+                            "put {tool:?} under `mcp.allow` of the entry `{}`, and not under its `deny`",
+                            rule.scope
+                        );
+                        return Err(refusal.by(&rule.name).fix(fix));
+                    }
+                }
+            }
+        }
+        Ok(asking)
+    }
+
+    /// A refused call as a JSON-RPC error, which reaches the model where an HTTP error would only
+    /// break the client's transport.
+    pub fn answer(&self, stop: &Stop, entry: &mut Entry) -> Option<Response<Bytes>> {
+        let is_for_model = matches!(stop, Stop::Refused(refusal) if matches!(refusal.reason, Reason::ToolNotAllowed | Reason::NotApproved));
+        let error = json!({ "code": ERROR_CODE, "message": stop.for_agent(), "data": { "reason": stop.code() } });
+        let errors: Vec<_> = self
+            .ids
+            .iter()
+            .map(|id| json!({ "jsonrpc": "2.0", "id": id, "error": error }))
+            .collect();
+        let first = errors.first().filter(|_| is_for_model)?;
+        let body = if self.is_batch { json!(errors).to_string() } else { first.to_string() };
+        stop.record(entry);
+        entry.status = Some(StatusCode::OK);
+        let reply = Response::builder().header(header::CONTENT_TYPE, "application/json");
+        reply.header(REASON_HEADER, stop.code()).body(body.into()).ok()
+    }
+}
+
+/// Go's decoder matches keys whatever their case, and folds `ſ` to `s`.
+fn member<'a>(object: &'a Value, key: &str) -> Result<Option<&'a Value>, Refusal> {
+    let object = object
+        .as_object()
+        .ok_or_else(|| uncertain("a message or its `params` is not an object"))?;
+    let upper = key.to_uppercase();
+    if object
+        .keys()
+        .any(|other| other != key && (other.to_uppercase() == upper || other.contains('\0')))
+    {
+        return Err(uncertain("it spells a key in another case"));
+    }
+    Ok(object.get(key))
+}
+
+fn name(value: &Value) -> Result<&str, Refusal> {
+    let plain = value.as_str().filter(|name| name.len() <= 256 && !name.contains(char::is_control));
+    plain.ok_or_else(|| uncertain("a method or tool has no plain name"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tools(headers: &[(&'static str, &str)], body: &str) -> Option<Vec<String>> {
+        let headers =
+            headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        Messages::read(&headers.collect(), body.as_bytes()).ok().map(|messages| messages.tools)
+    }
+
+    const CALL: &str = r#"{"id":1,"method":"tools/call","params":{"name":"a"}}"#;
+
+    #[test]
+    fn calls_are_found_however_they_are_spelt() {
+        let a = Some(vec!["a".to_owned()]);
+        assert_eq!(tools(&[("content-type", "Application/JSON; charset=\"UTF-8\"")], CALL), a);
+        assert_eq!(
+            tools(&[("mcp-method", "tools/call"), ("mcp-name", "=?base64?YQ==?=")], CALL),
+            a
+        );
+        assert_eq!(tools(&[], r#"{"\u006dethod":"Tools\/Call ","params":{"name":"\u0061"}}"#), a);
+        assert_eq!(tools(&[], &format!(r#"[{{"id":7,"result":{{}}}},{CALL}]"#)), a);
+        assert_eq!(tools(&[], r#"{"method":"prompts/get","params":{"name":"a"}}"#), Some(vec![]));
+    }
+
+    #[test]
+    fn what_a_server_could_read_another_way_is_refused() {
+        for body in [
+            r#"{"method":"tools/call","params":{"name":"a","name":"b"}}"#,
+            r#"{"method":"ping","method":"tools/call","params":{"name":"b"}}"#,
+            r#"{"method":"tools/call","params":{"name":"a","arguments":{"x":1,"x":2}}}"#,
+            r#"{"method":"tools/call","params":{"name":"a","Name":"b"}}"#,
+            r#"{"method":"tools/call","params":{"name":"a"},"paramſ":{"name":"b"}}"#,
+            r#"{"METHOD":"tools/call","params":{"name":"b"}}"#,
+            r#"{"method":"tools/call","params":["b"]}"#,
+            r#"{"method":"tools/call","params":{"name":["b"]}}"#,
+            r#"{"method":"tools/call\u0000","params":{"name":"b"}}"#,
+            r#"[[{"method":"tools/call","params":{"name":"b"}}]]"#,
+            r#"{"method":"ping"} {"method":"tools/call","params":{"name":"b"}}"#,
+            "\u{feff}{}",
+        ] {
+            assert_eq!(tools(&[], body), None, "{body}");
+        }
+        for header in [
+            ("content-encoding", "gzip"),
+            ("content-type", "application/json; charset=utf-7"),
+            ("content-type", "application/x-www-form-urlencoded"),
+            ("mcp-name", "b"),
+        ] {
+            assert_eq!(tools(&[header], CALL), None, "{header:?}");
+        }
+        assert_eq!(tools(&[("mcp-method", "tools/call"), ("mcp-name", "b")], ""), None);
+    }
+}
