@@ -1,4 +1,5 @@
 //! What standin tells people and programs: an audit line, metrics, and a word on each refusal.
+//! It also reads the audit log back, to total it or to draft a policy from it.
 //!
 //! Nothing here ever sees a secret, a query, a header value or a body.
 
@@ -7,15 +8,21 @@ mod entry;
 mod line;
 mod metrics;
 mod notices;
+mod reader;
+mod suggestion;
+mod totals;
 
 use std::sync::Arc;
 
 pub use self::{
-    audit::{Audit, AuditTarget, rotated_paths},
+    audit::{Audit, AuditTarget},
     entry::{Entry, Traffic},
     line::{Decision, Line},
     metrics::Metrics,
     notices::{Notice, Notices},
+    reader::Reader,
+    suggestion::{Breadth, Suggestion},
+    totals::{Counts, HostTotal, HostTotals},
 };
 
 pub struct Reporter {

@@ -1,10 +1,27 @@
 //! `standin suggest`.
 
-use super::{Failure, Outcome};
+use std::process::ExitCode;
+
+use super::{Outcome, log::choice::Choice, output};
+use crate::report::{Breadth, Suggestion};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Propose whole hosts, instead of the very methods and paths that were refused
+    #[arg(long)]
+    hosts: bool,
 
-pub fn run(_: Args) -> Outcome {
-    Err(Failure::new("`suggest` is not built yet"))
+    #[command(flatten)]
+    choice: Choice,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let mut suggestion =
+        Suggestion::new(if args.hosts { Breadth::Hosts } else { Breadth::Requests });
+    args.choice.open()?.read_all(|line| {
+        suggestion.add(line);
+        Ok(())
+    })?;
+    output::line(suggestion)?;
+    Ok(ExitCode::SUCCESS)
 }

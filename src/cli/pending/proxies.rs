@@ -51,15 +51,14 @@ pub fn answer(state: &Path, id: &str, answer: Answer) -> Result<String, Failure>
 
 fn call_all(state: &Path, command: impl Fn() -> Command) -> Gathered {
     // A run has its socket only once it holds its lock, so looking cannot take the lock from it.
-    let is_live = |folder: &Path| folder.join(CONTROL_SOCKET).exists() && run::is_live(folder);
     let mut folders = run::folders(state);
-    folders.retain(|folder| is_live(folder));
+    folders.retain(|folder| folder.join(CONTROL_SOCKET).exists() && run::is_live(folder));
     folders.push(state.to_owned());
 
     let call = |folder: &Path| {
         let (sender, reply) = mpsc::channel();
         let (folder, command) = (folder.to_owned(), command());
-        thread::spawn(move || sender.send(control::call(&folder, &command)));
+        thread::spawn(move || drop(sender.send(control::call(&folder, &command))));
         reply
     };
     let replies: Vec<_> = folders.iter().map(|folder| call(folder)).collect();

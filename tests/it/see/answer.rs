@@ -1,7 +1,7 @@
 //! `pending`, `approve` and `reject`.
 
 use super::Scene;
-use crate::harness::{Scratch, Setup, Speaks, post};
+use crate::harness::{Scratch, Setup};
 
 #[tokio::test]
 async fn each_answer_reaches_its_own_request_and_an_id_works_once() {
@@ -24,8 +24,7 @@ async fn each_answer_reaches_its_own_request_and_an_id_works_once() {
     let (third, approved) = scene.held("forge.example", "/third").await;
     run(&["approve", third["id"].as_str().unwrap(), "--host"]).await.success();
     assert_eq!(approved.await.unwrap(), 200);
-    let mut client = scene.standin.client_of("forge.example:443", Speaks::Http1).await;
-    assert_eq!(client.send(post("/fourth")).await.status, 200);
+    assert_eq!(scene.send("POST forge.example/fourth").await, 200);
 }
 
 #[tokio::test]

@@ -1,0 +1,155 @@
+//! Drafts a policy from the refusals in an audit log.
+//!
+//! The sandbox chose every host, method and path here. So the draft holds only `allow` entries,
+//! each is tried against the real verdict first, and what was left out is said in comments.
+
+mod trial;
+
+use std::{collections::BTreeMap, fmt};
+
+use self::trial::Wanted;
+use super::{Decision, Line};
+use crate::{
+    policy::{Authority, Host, Reason},
+    terminal::Printable,
+};
+
+const MAX_HOSTS: usize = 200;
+const MAX_REQUESTS_A_HOST: usize = 100;
+const MAX_NOTES: usize = 100;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Breadth {
+    /// The very methods and paths that were refused.
+    Requests,
+    Hosts,
+}
+
+pub struct Suggestion {
+    breadth: Breadth,
+    /// With how often each was refused.
+    wanted: BTreeMap<Authority, BTreeMap<Wanted, u64>>,
+    left_out: LeftOut,
+}
+
+/// Counts by host and cause. Past the limit, they are counted under no host.
+#[derive(Default, Clone)]
+struct LeftOut(BTreeMap<(Option<Authority>, &'static str), u64>);
+
+impl Suggestion {
+    pub fn new(breadth: Breadth) -> Self {
+        Self { breadth, wanted: BTreeMap::new(), left_out: LeftOut::default() }
+    }
+
+    pub fn add(&mut self, line: &Line<'_>) {
+        if line.decision != Decision::Deny {
+            return;
+        }
+        let Some(target) = target(line) else {
+            return self.left_out.add(None, "it named no valid host", 1);
+        };
+        let is = |reason: Reason| line.reason.as_deref() == Some(reason.code());
+        let fix = line.fix.as_deref().unwrap_or("");
+        // These two reasons have other causes too, such as a missing secret. The fix tells which.
+        let lacks_rule = (is(Reason::HostNotAllowed) && fix.starts_with("--allow "))
+            || (is(Reason::RequestNotAllowed) && fix.starts_with("add under allow:"));
+        if lacks_rule {
+            // A WebSocket is logged as a GET, and must pass as a POST too.
+            let is_websocket = fix.contains("methods: [GET, POST]");
+            self.want(target, Wanted::of(line, self.breadth, is_websocket));
+        } else if is(Reason::PrivateAddress) {
+            let earlier = self.wanted.remove(&target).unwrap_or_default();
+            self.left_out.add(Some(target), trial::PRIVATE, 1 + earlier.values().sum::<u64>());
+        } else if is(Reason::DeniedByRule) {
+            // The entry may be newer than a refusal of the same request for want of a rule.
+            let denied = Wanted::of(line, self.breadth, false);
+            let earlier = self.wanted.get_mut(&target).and_then(|all| all.remove(&denied));
+            self.left_out.add(Some(target), "a `deny` entry refused it", 1 + earlier.unwrap_or(0));
+        } else {
+            let why = "an `allow` entry would not help; `standin log --denied` has the fix";
+            self.left_out.add(Some(target), why, 1);
+        }
+    }
+
+    fn want(&mut self, target: Authority, wanted: Wanted) {
+        if self.wanted.len() >= MAX_HOSTS && !self.wanted.contains_key(&target) {
+            return self.left_out.add(None, "too many hosts were refused", 1);
+        }
+        let all = self.wanted.entry(target.clone()).or_default();
+        if all.len() >= MAX_REQUESTS_A_HOST && !all.contains_key(&wanted) {
+            return self.left_out.add(Some(target), "too many paths were refused; try --hosts", 1);
+        }
+        *all.entry(wanted).or_default() += 1;
+    }
+}
+
+fn target(line: &Line<'_>) -> Option<Authority> {
+    let text = line.host.as_deref()?;
+    let host = text.parse::<std::net::IpAddr>().map(Host::from).or_else(|_| Host::parse(text));
+    Some(Authority { host: host.ok()?, port: line.port.filter(|port| *port != 0)? })
+}
+
+impl LeftOut {
+    fn add(&mut self, target: Option<Authority>, why: &'static str, count: u64) {
+        let key = (target, why);
+        let has_room = self.0.len() < MAX_NOTES || self.0.contains_key(&key);
+        *self.0.entry(if has_room { key } else { (None, why) }).or_default() += count;
+    }
+}
+
+/// The policy file.
+impl fmt::Display for Suggestion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut entries, mut left_out) = (String::new(), self.left_out.clone());
+        for (target, all) in &self.wanted {
+            let mut tried = Vec::new();
+            for (wanted, &count) in all {
+                match wanted.try_on(target) {
+                    Ok(()) => tried.push((wanted, count)),
+                    Err(why) => left_out.add(Some(target.clone()), why, count),
+                }
+            }
+            write_entries(&mut entries, target, &tried)?;
+        }
+        writeln!(f, "# Drafted by `standin suggest`, to go beside the policy that was in force.")?;
+        writeln!(f, "# The sandbox chose these hosts and paths: keep only those that you trust.")?;
+        write!(f, "allow:{}", if entries.is_empty() { " []" } else { &entries })?;
+        for ((target, why), count) in &left_out.0 {
+            let target = target.as_ref().map_or("others".to_owned(), Authority::to_string);
+            write!(f, "\n# Left out: {} ({count} refused): {why}", Printable(&target))?;
+        }
+        Ok(())
+    }
+}
+
+/// An entry for each set of methods, since one entry would allow each method on each path.
+fn write_entries(
+    yaml: &mut impl fmt::Write,
+    target: &Authority,
+    tried: &[(&Wanted, u64)],
+) -> fmt::Result {
+    // A JSON string is a YAML string too, whatever it holds.
+    let quoted = |text: &str| serde_json::Value::from(text);
+    let host = quoted(&target.to_string());
+    let mut by_methods = BTreeMap::<_, Vec<_>>::new();
+    for (wanted, count) in tried {
+        match wanted {
+            Wanted::Host => write!(yaml, "\n  - {host} # {count} refused")?,
+            Wanted::Connection => write!(
+                yaml,
+                "\n  - {{ host: {host} }} # {count} refused at CONNECT; add `tunnel: true` unless it is HTTP"
+            )?,
+            Wanted::Request { methods, path } => {
+                by_methods.entry(methods).or_default().push((path, count));
+            }
+        }
+    }
+    for (methods, paths) in by_methods {
+        let methods = methods.join(", ");
+        write!(yaml, "\n  - host: {host}\n    methods: [{methods}]\n    paths:")?;
+        for (path, count) in paths {
+            write!(yaml, "\n      - {} # {count} refused", quoted(path))?;
+        }
+    }
+    Ok(())
+}
