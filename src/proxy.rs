@@ -139,3 +139,6 @@ fn expired() -> Stop {
         .fix("start standin again, with a longer --ttl")
         .into()
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,11 +4,21 @@ mod harness;
 
 mod clearance;
 mod clients;
+#[cfg(target_os = "linux")]
+mod faults;
+mod git;
 mod http_duties;
 mod kits;
+mod masking;
+mod mcp;
+mod minting;
 mod pool;
 mod refusals;
+mod reload;
 mod see;
+mod serve;
+mod sources;
+mod steer;
 mod streaming;
 mod swap;
 mod tools;
