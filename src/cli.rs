@@ -6,6 +6,7 @@ mod clean;
 mod clearance;
 mod ensure;
 mod explain;
+mod health;
 mod listen;
 mod load;
 mod log;
@@ -19,7 +20,10 @@ mod process;
 mod reject;
 mod reload;
 mod reloader;
+mod run;
 mod runs;
+#[cfg(target_os = "linux")]
+mod sandbox_init;
 mod secret;
 mod serve;
 mod start;
@@ -46,6 +50,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command with a proxy as its only way out
+    Run(run::Args),
     /// Run the proxy in the foreground, as a sidecar
     Serve(serve::Args),
     /// Write the state and share folders that `serve` will use, and exit
@@ -78,6 +84,12 @@ enum Command {
     Reject(reject::Args),
     /// Have a running proxy read its policy again
     Reload(reload::Args),
+    /// Exit with 0 if a proxy is ready, for an image's health check
+    #[command(hide = true)]
+    Health(health::Args),
+    #[cfg(target_os = "linux")]
+    #[command(hide = true, name = crate::sandbox::linux::INIT_COMMAND)]
+    SandboxInit(sandbox_init::Args),
 }
 
 /// Why a command ended early. Any error converts to one, with the status for bad usage.
@@ -107,7 +119,8 @@ impl<E: std::error::Error> From<E> for Failure {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let outcome = clearance::run_if_invoked_as_it().unwrap_or_else(|| match Cli::parse().command {
+    let outcome = clearance::run_if_invoked_as_it().unwrap_or_else(|| match parse().command {
+        Command::Run(args) => run::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Prepare(args) => prepare::run(args),
         Command::Secret(args) => secret::run(args),
@@ -124,11 +137,25 @@ pub fn main() -> ExitCode {
         Command::Approve(args) => approve::run(args),
         Command::Reject(args) => reject::run(args),
         Command::Reload(args) => reload::run(args),
+        Command::Health(args) => health::run(args),
+        #[cfg(target_os = "linux")]
+        Command::SandboxInit(args) => sandbox_init::run(args),
     });
     outcome.unwrap_or_else(|Failure { message, status }| {
         for line in message.lines() {
             let _ = writeln!(std::io::stderr(), "standin: {line}");
         }
         ExitCode::from(status)
+    })
+}
+
+/// Under `run`, the usual status for bad usage would pass for the command's own.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|name| name == "run") {
+            let _ = error.print();
+            std::process::exit(run::FAILED.into());
+        }
+        error.exit()
     })
 }

@@ -1,6 +1,6 @@
 //! The one place where standin reads its own variables, apart from clap's options.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
 /// Looks up a variable. Readers take one of these, so that tests need no real environment.
 pub type Variables<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
@@ -8,6 +8,11 @@ pub type Variables<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
 #[allow(clippy::disallowed_methods)]
 pub fn var(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+/// Every variable, exactly as it is, for handing on to a command.
+pub fn all() -> BTreeMap<OsString, OsString> {
+    std::env::vars_os().collect()
 }
 
 /// An XDG base folder. The specification has a relative or empty value ignored.

@@ -1,3 +1,149 @@
-//! The sandbox's side: what it is given, and how `run` confines it.
+//! The sandbox's side of things: the folder it is given, and the confinement of `standin run`.
+//!
+//! A [`Job`] says what to run and what it must not see. [`Confinement::run`] runs it so that the
+//! proxy is its only way out, or fails before the command has started.
 
+mod child;
+mod error;
+#[cfg(target_os = "linux")]
+pub mod linux;
+mod macos;
+pub mod paths;
 pub mod share;
+mod signals;
+pub mod variables;
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    path::{Path, PathBuf},
+    pin::Pin,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::error::Error;
+use self::{error::Attempt, paths::Paths, variables::Variables};
+
+/// How long a command has to obey SIGTERM once its time is up.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub struct Job {
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    pub variables: Variables,
+    pub paths: Paths,
+    /// The share folder, as the host sees it.
+    pub share: PathBuf,
+    /// The sandbox's ports that are offered on the host's loopback.
+    pub publish: BTreeSet<u16>,
+    /// Completes when the command's time is up.
+    pub expiry: Pin<Box<dyn Future<Output = ()>>>,
+}
+
+pub enum Confinement {
+    #[cfg(target_os = "linux")]
+    Namespaces,
+    #[cfg(target_os = "linux")]
+    Container(linux::Container),
+    /// macOS's `sandbox-exec`. The command shares the host's loopback, where the proxy listens.
+    #[cfg_attr(target_os = "linux", expect(dead_code, reason = "compiled and tested everywhere"))]
+    Seatbelt(TcpListener),
+    Unconfined(TcpListener),
+}
+
+/// The sockets on which the sandbox's connections arrive.
+pub struct Entrances {
+    pub proxy: TcpListener,
+    /// Ports 443 and 80, for clients that ignore the proxy variables.
+    pub transparent: Vec<TcpListener>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(u8),
+    Killed { signal: u8 },
+    Expired,
+}
+
+impl Confinement {
+    pub fn native() -> Result<Self, Error> {
+        #[cfg(target_os = "linux")]
+        return Ok(Self::Namespaces);
+        #[cfg(not(target_os = "linux"))]
+        return listen_on_loopback().map(Self::Seatbelt);
+    }
+
+    pub fn unconfined() -> Result<Self, Error> {
+        listen_on_loopback().map(Self::Unconfined)
+    }
+
+    pub fn shares_loopback(&self) -> bool {
+        matches!(self, Self::Seatbelt(_) | Self::Unconfined(_))
+    }
+
+    /// Where the command finds the proxy, and the share folder that the host has at `share`.
+    pub fn view<'a>(&self, share: &'a Path) -> Result<(SocketAddr, &'a Path), Error> {
+        match self {
+            #[cfg(target_os = "linux")]
+            Self::Namespaces | Self::Container(_) => Ok((linux::PROXY, Path::new(linux::SHARE))),
+            Self::Seatbelt(listener) | Self::Unconfined(listener) => {
+                Ok((listener.local_addr().to("find the proxy's port")?, share))
+            }
+        }
+    }
+
+    /// Runs the job to its end. `serve` is called once, as the command starts.
+    pub async fn run(
+        self,
+        job: Job,
+        serve: impl FnOnce(Entrances) -> std::io::Result<()>,
+    ) -> Result<Ending, Error> {
+        let (launcher, proxy) = match self {
+            #[cfg(target_os = "linux")]
+            Self::Namespaces => return linux::run_in_namespaces(job, serve).await,
+            #[cfg(target_os = "linux")]
+            Self::Container(container) => return container.run(job, serve).await,
+            Self::Seatbelt(proxy) => {
+                let port = proxy.local_addr().to("find the proxy's port")?.port();
+                (macos::launcher(&job, port), proxy)
+            }
+            Self::Unconfined(proxy) => (Vec::new(), proxy),
+        };
+        child::run(&launcher, job, || serve(Entrances { proxy, transparent: Vec::new() })).await
+    }
+}
+
+impl Ending {
+    const INTERRUPTED: Self = Self::Killed { signal: libc::SIGINT as u8 };
+
+    /// The status that a shell would report.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Exited(status) => status,
+            Self::Killed { signal } => signal.saturating_add(128),
+            Self::Expired => 124,
+        }
+    }
+
+    /// Dies of SIGINT if the command did. After a plain exit, a shell's loop would carry on.
+    pub fn share_interrupt(self) {
+        if self == Self::INTERRUPTED {
+            let _ = signal_hook::low_level::emulate_default_handler(libc::SIGINT);
+        }
+    }
+
+    fn of(status: std::process::ExitStatus) -> Self {
+        use std::os::unix::process::ExitStatusExt;
+        match (status.code(), status.signal()) {
+            (Some(code), _) => Self::Exited(code as u8),
+            (None, signal) => Self::Killed { signal: signal.unwrap_or(libc::SIGKILL) as u8 },
+        }
+    }
+}
+
+fn listen_on_loopback() -> Result<TcpListener, Error> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).to("listen on the loopback")
+}

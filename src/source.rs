@@ -93,6 +93,8 @@ pub struct Draft {
     pub left_out: Vec<(Credential, String)>,
     /// The variables of every credential that was read, kept or not.
     pub secret_variables: Vec<String>,
+    /// Their sources, likewise.
+    pub sources: Vec<Source>,
     pub problems: Problems,
 }
 
@@ -189,8 +191,11 @@ impl<'a> Loader<'a> {
         let unreadable = |error| format!("cannot read {}: {error}", path.display());
         let absolute = std::path::absolute(path).map_err(unreadable)?;
         let identity = path.canonicalize().unwrap_or_else(|_| absolute.clone());
+        // By each of its names, since `run` must guard them all.
+        if !self.draft.files.contains(&absolute) {
+            self.draft.files.push(absolute);
+        }
         self.once(identity.display().to_string(), |loader| {
-            loader.draft.files.push(absolute);
             let text = disk::read_text(path, MAX_FILE_SIZE).map_err(unreadable)?;
             Ok(loader.read(Document::new(&path.display().to_string(), &text), path.parent()))
         })
@@ -247,6 +252,7 @@ impl<'a> Loader<'a> {
         let draft = &mut self.draft;
         let placed = draft.credentials.iter().map(|placed| &placed.item);
         let all = placed.chain(draft.left_out.iter().map(|(credential, _)| credential));
+        draft.sources = all.clone().map(|credential| credential.source.clone()).collect();
         draft.secret_variables = all.flat_map(secret_variables).collect();
         for Placed { item: name, place } in &self.filled {
             if draft.secret_variables.contains(name) {

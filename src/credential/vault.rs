@@ -95,6 +95,11 @@ impl Vault {
         })
     }
 
+    /// Whether `text`, which is bound for the sandbox, would give a secret away.
+    pub fn has_secret_in(&self, text: &[u8]) -> bool {
+        self.slots.iter().flatten().any(|slot| slot.sought.is_in(text))
+    }
+
     /// What to look for in the reply. Take it after the swap, so that it knows what was sent.
     pub fn mask(&self, permit: &Permit<'_>) -> Option<Mask> {
         let slots = permit.destinations().iter().filter_map(|to| self.slots[to.position].as_ref());

@@ -15,6 +15,8 @@ mod minting;
 mod pool;
 mod refusals;
 mod reload;
+#[cfg(target_os = "linux")]
+mod run;
 mod see;
 mod serve;
 mod sources;

@@ -59,6 +59,15 @@ impl Sought {
         }
     }
 
+    /// A stand-in key such as `test` would turn up anywhere, so a short one must be the whole text.
+    pub fn is_in(&self, text: &[u8]) -> bool {
+        const DISTINCTIVE: usize = 12;
+        self.0.lock().secrets.iter().any(|secret| match secret.len() {
+            ..DISTINCTIVE => **secret == text,
+            _ => memchr::memmem::find(text, secret).is_some(),
+        })
+    }
+
     pub(super) fn needles(&self) -> Arc<Needles> {
         self.0.lock().needles.clone()
     }

@@ -1,0 +1,102 @@
+//! Gathers, from the policy and the flags, what the command is given and what is kept from it.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::Args;
+use crate::{
+    cli::{Failure, load::Loaded},
+    credential::FILE_SUFFIX,
+    environment,
+    policy::Source,
+    proxy::Proxy,
+    sandbox::{
+        Job,
+        paths::{Named, Paths},
+        share::Share,
+        variables::{Environment, Variables},
+    },
+    state::State,
+    terminal::Printable,
+};
+
+pub fn describe(
+    args: &Args,
+    loaded: &Loaded,
+    share: &Share,
+    state: &State,
+    proxy: &Arc<Proxy>,
+) -> Result<Job, Failure> {
+    let (policy, vault) = (&loaded.generation.policy, &loaded.generation.vault);
+    let host = environment::all();
+    let working = std::env::current_dir()
+        .map_err(|error| Failure::new(format!("cannot use the working folder: {error}")))?;
+    let paths = Paths::resolve(&named_paths(args, loaded, state, &host), working, &host)?;
+
+    let ours = share.write_variables(policy, vault.placeholders())?;
+    let ours = ours.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let has_secret = |value: &[u8]| vault.has_secret_in(value);
+    let sources = loaded.draft.secret_variables.iter().cloned().chain(file_variables(loaded));
+    let sources: Vec<_> = sources.collect();
+    let variables = Variables::sort(host, ours, &sources, has_secret, &args.env)?;
+    if !variables.withheld.is_empty() {
+        let names = variables.withheld.join(OsStr::new(", "));
+        let names = Printable(&names.to_string_lossy()).to_string();
+        tracing::info!("withheld, as they look like secrets: {names} (--env NAME passes one)");
+    }
+
+    let (program, arguments) = args.command.split_first().expect("clap requires a command");
+    let proxy = proxy.clone();
+    Ok(Job {
+        program: program.clone(),
+        arguments: arguments.to_vec(),
+        variables,
+        paths,
+        share: share.folder.clone(),
+        publish: args.publish.iter().copied().collect(),
+        expiry: Box::pin(async move { proxy.expired().await }),
+    })
+}
+
+fn named_paths(args: &Args, loaded: &Loaded, state: &State, host: &Environment) -> Named {
+    let mut named = Named {
+        policy_files: loaded.draft.files.clone(),
+        hide: args.hide.clone(),
+        show: args.show.clone(),
+        ..Named::default()
+    };
+    named.policy_files.extend(args.proxy.upstream_ca.iter().chain(&args.proxy.ca_cert).cloned());
+
+    named.state.push(state.path().to_owned());
+    named.state.extend(args.proxy.audit.clone().filter(|audit| audit.is_file()));
+    // Other proxies keep their CA keys beside ours.
+    let all_proxies = environment::base_folder("XDG_STATE_HOME", ".local/state");
+    named.state.extend(all_proxies.map(|base| base.join("standin")));
+
+    named.secret_files.extend(loaded.generation.vault.files().map(Path::to_owned));
+    named.secret_files.extend(args.proxy.ca_key.clone());
+    // A file that lost to another source, or whose service was left out, holds a secret all the same.
+    let files =
+        file_variables(loaded).filter_map(|name| host.get(OsStr::new(&name))).map(PathBuf::from);
+    named.secret_files.extend(files.filter(|file| file.is_file()));
+    for source in &loaded.draft.sources {
+        match source {
+            Source::File(file) => named.secret_files.push(file.clone()),
+            // standin runs it again, outside the sandbox.
+            Source::Command { argv, .. } => {
+                named
+                    .policy_files
+                    .extend(argv.iter().map(PathBuf::from).filter(|word| word.is_file()));
+            }
+            _ => {}
+        }
+    }
+    named
+}
+
+fn file_variables(loaded: &Loaded) -> impl Iterator<Item = String> {
+    loaded.draft.secret_variables.iter().map(|name| format!("{name}{FILE_SUFFIX}"))
+}

@@ -1,0 +1,52 @@
+//! What standin says under `run`: nothing while the command has the terminal, and a summary after.
+
+use std::{
+    cmp::Reverse,
+    fs::File,
+    io::{self, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use crate::report::Notices;
+
+const FILE: &str = "messages.log";
+const SUMMARY_ITEMS: usize = 10;
+
+static DIVERTED: Mutex<Option<Arc<File>>> = Mutex::new(None);
+
+pub fn writer() -> Box<dyn Write> {
+    match DIVERTED.lock().clone() {
+        Some(file) => Box::new(file),
+        None => Box::new(io::stderr()),
+    }
+}
+
+/// Sends messages to a file in the run's folder.
+pub fn divert(folder: &Path) -> io::Result<()> {
+    *DIVERTED.lock() = Some(Arc::new(File::create(folder.join(FILE))?));
+    Ok(())
+}
+
+pub fn restore() {
+    *DIVERTED.lock() = None;
+}
+
+/// Lists the commonest refusals and failures, each with its fix.
+pub fn sum_up(notices: &Notices, audit_log: &Path) {
+    let (mut notices, untold) = notices.tally();
+    notices.sort_by_key(|(_, count)| Reverse(*count));
+    let rest = notices.split_off(notices.len().min(SUMMARY_ITEMS));
+    for (notice, count) in notices {
+        match count {
+            1 => tracing::warn!("{notice}"),
+            _ => tracing::warn!("{count} times {notice}"),
+        }
+    }
+    let more = untold + rest.iter().map(|(_, count)| count).sum::<u64>();
+    if more > 0 {
+        tracing::warn!("and {more} more, which are in {}", audit_log.display());
+    }
+}

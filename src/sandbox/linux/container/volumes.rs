@@ -1,0 +1,169 @@
+//! What is mounted in the container: the working folder less what is hidden, the share folder, and
+//! this binary with the libraries that it needs.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{
+    disk, environment,
+    sandbox::{
+        Job,
+        error::{Attempt, Error},
+        linux::{SHARE, mounts::blank_for, network::RESOLV_CONF, sockets},
+        paths::Paths,
+    },
+};
+
+const INIT_FOLDER: &str = "/run/standin-init";
+pub const CHANNEL: &str = "/run/standin-init/channel";
+
+pub struct Volumes {
+    /// By their place in the container.
+    mounts: BTreeMap<PathBuf, Volume>,
+    /// The words that start this binary in the container. There is at least one.
+    pub init: Vec<OsString>,
+}
+
+struct Volume {
+    source: PathBuf,
+    writable: bool,
+}
+
+impl Volumes {
+    pub fn plan(job: &Job, scratch: &Path, channel: &Path) -> Result<Self, Error> {
+        let mut volumes = Self { mounts: BTreeMap::new(), init: Vec::new() };
+        volumes.add_host_paths(&job.paths, scratch)?;
+        volumes.add_binary().to("find standin's own binary and libraries")?;
+        let resolver = write_public(scratch.join("resolv.conf"), RESOLV_CONF);
+        volumes.add("/etc/resolv.conf", resolver.to("write resolv.conf")?, false);
+        volumes.add(SHARE, &job.share, false);
+        volumes.add(CHANNEL, channel, false);
+        Ok(volumes)
+    }
+
+    pub fn arguments(&self) -> Result<Vec<String>, Error> {
+        let argument = |(target, volume): (&PathBuf, &Volume)| {
+            let (target, source) = (plain(target)?, plain(&volume.source)?);
+            let access = if volume.writable { "" } else { ",readonly" };
+            Ok(format!("--mount=type=bind,source={source},target={target}{access}"))
+        };
+        self.mounts.iter().map(argument).collect()
+    }
+
+    fn add(&mut self, target: impl Into<PathBuf>, source: impl Into<PathBuf>, writable: bool) {
+        self.mounts.insert(target.into(), Volume { source: source.into(), writable });
+    }
+
+    /// Whether the host's own file at this path would be seen through the mounts so far.
+    fn exposes(&self, path: &Path) -> bool {
+        let nearest = path.ancestors().find_map(|outer| self.mounts.get_key_value(outer));
+        nearest.is_some_and(|(target, volume)| *target == volume.source)
+    }
+
+    fn add_host_paths(&mut self, paths: &Paths, scratch: &Path) -> Result<(), Error> {
+        for path in paths.shown.iter().chain([&paths.working]) {
+            self.add(path, path, true);
+        }
+        // The engine's filter may keep Landlock from the container, so sockets are always covered.
+        let mut hidden = paths.hidden.clone();
+        hidden.extend(sockets::bound()?);
+        for (number, path) in hidden.iter().enumerate() {
+            if self.exposes(path) && exists(path).to(format!("examine {path:?}"))? {
+                let blank = blank(path, scratch.join(number.to_string()), paths);
+                self.add(path, blank.to(format!("make a cover for {path:?}"))?, false);
+            }
+        }
+        for path in paths.pinned() {
+            match self.exposes(path) {
+                // A link that only leads to a credential store is not one that standin follows.
+                true if path.is_symlink() && leads_to_policy(path, paths) => {
+                    return Err(Error::ReplaceableLink(path.to_owned()));
+                }
+                true if !path.is_symlink() => self.add(path, path, true),
+                _ => {}
+            }
+        }
+        for path in &paths.read_only {
+            if self.exposes(path) {
+                self.add(path, path, false);
+            }
+            let inside = self.mounts.iter_mut().filter(|(target, _)| target.starts_with(path));
+            inside.for_each(|(_, volume)| volume.writable = false);
+        }
+        Ok(())
+    }
+
+    /// The image may have another C library or none, so a dynamic binary brings its own loader.
+    fn add_binary(&mut self) -> io::Result<()> {
+        let folder = Path::new(INIT_FOLDER);
+        let binary = std::env::current_exe()?;
+        // This is how `ldd` asks. A static binary prints its version instead, which has no path.
+        let mut list = Command::new(&binary);
+        list.arg("--version").env_clear().env("LD_TRACE_LOADED_OBJECTS", "1");
+        let list =
+            list.envs(environment::var("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
+        for line in String::from_utf8_lossy(&list.output()?.stdout).lines() {
+            let Some((object, _address)) = line.trim().rsplit_once(" (") else { continue };
+            let (name, source) = object.split_once(" => ").unwrap_or((object, object));
+            let is_loader = name.starts_with('/');
+            if is_loader {
+                self.init =
+                    vec![folder.join("loader").into(), "--library-path".into(), folder.into()];
+            }
+            if source.starts_with('/') {
+                let target = folder.join(if is_loader { "loader" } else { name });
+                self.add(target, fs::canonicalize(source)?, false);
+            }
+        }
+        self.add(folder.join("standin"), binary, false);
+        self.init.push(folder.join("standin").into());
+        Ok(())
+    }
+}
+
+/// A folder that cannot be examined is an error: the command could unlock it.
+fn exists(path: &Path) -> io::Result<bool> {
+    match path.try_exists() {
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => Ok(false),
+        known => known,
+    }
+}
+
+fn leads_to_policy(link: &Path, paths: &Paths) -> bool {
+    let mut followed = paths.read_only.iter().chain(&paths.secret_files);
+    link.canonicalize().map_or(true, |target| followed.any(|path| path.starts_with(&target)))
+}
+
+/// Makes at `cover` what `hidden` is to look like, with mount points for what is shown inside it.
+fn blank(hidden: &Path, cover: PathBuf, paths: &Paths) -> io::Result<PathBuf> {
+    if !hidden.is_dir() {
+        return write_public(cover, blank_for(hidden));
+    }
+    fs::create_dir(&cover)?;
+    for shown in &paths.shown {
+        let Ok(inside) = shown.strip_prefix(hidden) else { continue };
+        if shown.is_dir() {
+            fs::create_dir_all(cover.join(inside))?;
+        } else if let Some(parent) = inside.parent() {
+            fs::create_dir_all(cover.join(parent))?;
+            fs::write(cover.join(inside), "")?;
+        }
+    }
+    Ok(cover)
+}
+
+fn write_public(path: PathBuf, text: &str) -> io::Result<PathBuf> {
+    disk::write_atomically(&path, text.as_bytes(), disk::PUBLIC).map(|()| path)
+}
+
+/// A comma in a path would add an option to `--mount`. Quoting is no cure: Podman's Docker API
+/// splits the path again.
+fn plain(path: &Path) -> Result<&str, Error> {
+    let is_plain = |text: &&str| !text.contains(|c: char| c == ',' || c == '"' || c.is_control());
+    path.to_str().filter(is_plain).ok_or_else(|| Error::Unmountable(path.to_owned()))
+}

@@ -1,0 +1,94 @@
+//! The sandbox's resolver. It asks nobody: every name is at the address where the proxy listens, so
+//! a query can carry nothing out, and a client that ignores the proxy variables arrives all the same.
+
+use std::net::{Ipv4Addr, UdpSocket};
+
+use simple_dns::{CLASS, Name, Packet, PacketFlag, ResourceRecord, TYPE, rdata::RData};
+
+const TTL_SECONDS: u32 = 60;
+
+pub fn serve(socket: &UdpSocket, address: Ipv4Addr) {
+    let mut query = [0; 512];
+    loop {
+        if let Ok((length, client)) = socket.recv_from(&mut query)
+            && let Some(reply) = answer(&query[..length], address)
+        {
+            // A client that misses its answer asks again.
+            let _ = socket.send_to(&reply, client);
+        }
+    }
+}
+
+/// Other types of query get an empty answer, since silence costs the client 15 s for AAAA.
+fn answer(query: &[u8], address: Ipv4Addr) -> Option<Vec<u8>> {
+    let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let question = query.questions.first()?;
+
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    reply.questions.push(question.clone());
+    if question.qtype == TYPE::A.into() {
+        let address = if is_localhost(&question.qname) { Ipv4Addr::LOCALHOST } else { address };
+        let data = RData::A(address.into());
+        reply.answers.push(ResourceRecord::new(
+            question.qname.clone(),
+            CLASS::IN,
+            TTL_SECONDS,
+            data,
+        ));
+    }
+    reply.build_bytes_vec_compressed().ok()
+}
+
+/// RFC 6761 6.3.
+fn is_localhost(name: &Name) -> bool {
+    name.as_bytes().last().is_some_and(|label| label.eq_ignore_ascii_case(b"localhost"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use simple_dns::{Question, RCODE};
+
+    use super::*;
+
+    const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+
+    fn query(name: &str, kind: TYPE) -> Vec<u8> {
+        let mut query = Packet::new_query(7);
+        let name = Name::new(name).unwrap();
+        query.questions.push(Question::new(name, kind.into(), CLASS::IN.into(), false));
+        query.build_bytes_vec().unwrap()
+    }
+
+    #[test]
+    fn every_name_is_at_one_address() {
+        for (name, kind, expected) in [
+            ("api.example", TYPE::A, Some(ADDRESS)),
+            ("app.LocalHost", TYPE::A, Some(Ipv4Addr::LOCALHOST)),
+            ("api.example", TYPE::AAAA, None),
+            ("api.example", TYPE::TXT, None),
+        ] {
+            let reply = answer(&query(name, kind), ADDRESS).unwrap();
+            let reply = Packet::parse(&reply).unwrap();
+            assert_eq!((reply.id(), reply.rcode()), (7, RCODE::NoError));
+            let found = reply.answers.first().map(|record| record.rdata.clone());
+            assert_eq!(found, expected.map(|address| RData::A(address.into())), "{name}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_damaged_query_gets_a_valid_reply_or_none(
+            damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..6),
+        ) {
+            let mut query = query("api.example", TYPE::A);
+            for (index, byte) in damage {
+                *index.get_mut(&mut query) = byte;
+            }
+            if let Some(reply) = answer(&query, ADDRESS) {
+                prop_assert!(Packet::parse(&reply).is_ok());
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Works out how the sandbox's file system differs from the host's. It mounts nothing.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use crate::sandbox::{
+    Error,
+    paths::{Paths, Trail},
+};
+
+/// Where the host keeps its sockets, terminals and disks. The sandbox gets empty ones, and cannot
+/// do without its own copy of the first two.
+const PRIVATE: [&str; 4] = ["/dev", "/run", "/tmp", "/var/tmp"];
+const DEVICES: [&str; 6] =
+    ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
+/// Each neighbour of a secret file costs a mount.
+const MAX_NEIGHBOURS: usize = 64;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Layer {
+    /// An empty, writable folder.
+    Private,
+    /// An empty, read-only file or folder.
+    Hidden,
+    /// The host's own, inside one of the above.
+    Kept,
+    /// A copy of the host's symbolic link, likewise.
+    Link(PathBuf),
+}
+
+/// Refuses the flags and working folders that a layout cannot honour.
+pub fn check(paths: &Paths) -> Result<(), Error> {
+    if let Some(folder) = private_folders().take(2).find(|folder| paths.shown.contains(folder)) {
+        return Err(Error::PrivateShown(folder));
+    }
+    let is_working = |folder: &PathBuf| *folder == paths.working && !paths.shown.contains(folder);
+    private_folders()
+        .find(is_working)
+        .map_or(Ok(()), |folder| Err(Error::WorkingFolderPrivate(folder)))
+}
+
+/// The layers, each after those around it. `needed` is what the command looks for by name, such as
+/// its home folder and the folders on its `PATH`, which may lie in a private folder.
+pub fn layers(paths: &Paths, needed: &[PathBuf]) -> Vec<(PathBuf, Layer)> {
+    let mut wanted = BTreeMap::new();
+    let trails =
+        needed.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(Trail::follow);
+    let kept = trails.flat_map(|trail| trail.links.into_iter().chain([trail.end]));
+    let kept = kept.chain([paths.working.clone()]).filter(|path| paths.hidden_by(path).is_none());
+    wanted.extend(kept.filter_map(keep));
+    wanted.extend(private_folders().map(|folder| (folder, Layer::Private)));
+    wanted.extend(paths.shown.iter().cloned().filter_map(keep));
+
+    let hidden = paths.hidden.iter().filter(|path| path.exists());
+    wanted.extend(hidden.map(|path| (path.clone(), Layer::Hidden)));
+
+    // A mount on a file is lost when the host replaces the file, as key rotation does. A mount on
+    // the folder holds, so that is covered instead, and the file's neighbours are put back.
+    for folder in paths.secret_files.iter().filter_map(|file| file.parent()) {
+        let around = folder.ancestors().find_map(|outer| wanted.get(outer));
+        if around.is_none_or(|outer| *outer == Layer::Kept)
+            && let Some(entries) = dedicated_folder(folder, paths, needed)
+        {
+            let neighbours = entries.into_iter().filter(|entry| !paths.hidden.contains(entry));
+            wanted.extend(neighbours.filter_map(keep));
+            wanted.insert(folder.to_owned(), Layer::Hidden);
+        }
+    }
+
+    let mut layers: Vec<(PathBuf, Layer)> = Vec::new();
+    for (path, layer) in wanted {
+        let around = layers.iter().rfind(|(outer, _)| path.starts_with(outer));
+        let in_sight = around.is_none_or(|(_, outer)| *outer == Layer::Kept);
+        let covers = matches!(layer, Layer::Private | Layer::Hidden);
+        if covers == in_sight {
+            layers.push((path, layer));
+        }
+    }
+    layers
+}
+
+pub fn is_private(path: &Path) -> bool {
+    private_folders().any(|folder| path.starts_with(folder))
+}
+
+fn private_folders() -> impl Iterator<Item = PathBuf> {
+    PRIVATE.into_iter().filter_map(|folder| Path::new(folder).canonicalize().ok())
+}
+
+fn keep(path: PathBuf) -> Option<(PathBuf, Layer)> {
+    match path.read_link() {
+        Ok(target) => Some((path, Layer::Link(target))),
+        Err(_) => path.exists().then_some((path, Layer::Kept)),
+    }
+}
+
+/// What a secret's folder holds, unless it is one in which the command must be able to make files.
+fn dedicated_folder(folder: &Path, paths: &Paths, needed: &[PathBuf]) -> Option<Vec<PathBuf>> {
+    let others = paths.hidden.difference(&paths.secret_files).chain(&paths.shown).chain(needed);
+    let is_shared = others.chain([&paths.working]).any(|other| other.starts_with(folder))
+        || folder.starts_with(&paths.working)
+        || folder.components().count() <= 2;
+    if is_shared {
+        return None;
+    }
+    let entries = folder.read_dir().ok()?.map(|entry| Some(entry.ok()?.path()));
+    let entries: Vec<PathBuf> = entries.take(MAX_NEIGHBOURS + 1).collect::<Option<_>>()?;
+    (entries.len() <= MAX_NEIGHBOURS).then_some(entries)
+}

@@ -1,0 +1,209 @@
+//! Builds the sandbox's view of the file system, in its own mount namespace.
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::CString,
+    fs, io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{ffi::OsStrExt, fs::symlink},
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{CWD, FileType},
+    mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags},
+};
+
+use super::{
+    SHARE,
+    layout::{self, Layer},
+    network::RESOLV_CONF,
+};
+use crate::sandbox::{
+    error::{Attempt, Error},
+    paths::Paths,
+};
+
+/// Where the makings of the mounts are kept, until the sandbox's own /dev covers them for good.
+const WORKSHOP: &str = "/dev";
+
+/// The user may be root, who can change these without any capability.
+const KERNEL_SETTINGS: [&str; 5] =
+    ["/proc/bus", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", "/sys"];
+
+pub fn build(paths: &Paths, share: &Path, needed: &[PathBuf]) -> Result<(), Error> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    mount::mount_change("/", private).to("detach the mounts from the host's")?;
+
+    // Take hold of all that is to stay in sight before anything is covered.
+    let share = copy_of(share).to("open the share folder")?;
+    let mut layers = Vec::new();
+    for (path, layer) in layout::layers(paths, needed) {
+        let original = (layer == Layer::Kept).then(|| copy_of(&path)).transpose();
+        layers.push((original.to(format!("open {path:?}"))?, path, layer));
+    }
+    let workshop = Workshop::open(paths)?;
+
+    let mut read_only = vec![PathBuf::from(SHARE)];
+    for (original, path, layer) in &layers {
+        let laid = match (layer, original) {
+            (_, Some(original)) => attach_anew(original, path),
+            (Layer::Link(target), _) => make_parents(path).and_then(|()| symlink(target, path)),
+            (_, None) if path.is_dir() => empty_folder(path),
+            (_, None) => workshop.cover(path, blank_for(path)),
+        };
+        laid.to(format!("mount {path:?}"))?;
+        read_only.extend((*layer == Layer::Hidden).then(|| path.clone()));
+    }
+    attach_anew(&share, Path::new(SHARE)).to("mount the share folder")?;
+    furnish_dev().to("furnish /dev")?;
+    replace_resolver(&workshop).to("replace the resolver's settings")?;
+
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount::mount("proc", "/proc", "proc", flags, None).to("mount /proc")?;
+
+    // What is kept inside a hidden folder stays writable.
+    for path in read_only {
+        make_read_only(&path, 0).to(format!("make {path:?} read-only"))?;
+    }
+    let guarded =
+        paths.read_only.iter().map(PathBuf::as_path).chain(KERNEL_SETTINGS.map(Path::new));
+    for path in guarded.filter(|path| path.exists()) {
+        copy_of(path)
+            .and_then(|copy| attach(&copy, path))
+            .and_then(|()| make_read_only(path, libc::AT_RECURSIVE))
+            .to(format!("make {path:?} read-only"))?;
+    }
+    // The folder that init started in lies beneath the new mounts.
+    std::env::set_current_dir(&paths.working).to("enter the working folder")
+}
+
+/// What a hidden file reads as. Programs that accept a missing file often reject an empty JSON one.
+pub fn blank_for(path: &Path) -> &'static str {
+    if path.extension().is_some_and(|extension| extension == "json") { "{}\n" } else { "" }
+}
+
+struct Workshop(OwnedFd);
+
+impl Workshop {
+    /// Also pins the paths that must keep their names. The kernel refuses to rename or remove what
+    /// is a mount point anywhere in the namespace, so that is done in a copy of the tree that nobody
+    /// can reach. In the real tree, every rename across one of them would fail too.
+    fn open(paths: &Paths) -> Result<Self, Error> {
+        let pinned = paths.pinned();
+        let tree = copy_of(Path::new("/")).to("copy the mounts")?;
+        let [root, folder, file] =
+            ["root", "folder", "file"].map(|name| Path::new(WORKSHOP).join(name));
+        empty_folder(Path::new(WORKSHOP))
+            .and_then(|()| attach_anew(&tree, &root))
+            .and_then(|()| fs::create_dir(&folder))
+            .and_then(|()| fs::write(&file, ""))
+            .to("mount a temporary file system")?;
+        // The deepest first, since a pin covers what is beneath it.
+        for path in pinned.into_iter().rev() {
+            let twin = root.join(path.strip_prefix("/").unwrap_or(path));
+            let pin = if twin.is_symlink() { &file } else { &folder };
+            copy_of(pin).and_then(|pin| attach(&pin, &twin)).to(format!("pin {path:?}"))?;
+        }
+        Ok(Self(fs::File::open(WORKSHOP).to("open a temporary file system")?.into()))
+    }
+
+    /// Mounts a new file with this text over `path`.
+    fn cover(&self, path: &Path, text: &str) -> io::Result<()> {
+        let workshop = format!("/proc/self/fd/{}", self.0.as_raw_fd());
+        let (_, file) = tempfile::NamedTempFile::new_in(workshop)?.keep()?;
+        fs::write(&file, text)?;
+        attach(&copy_of(&file)?, path)
+    }
+}
+
+fn furnish_dev() -> io::Result<()> {
+    for folder in ["/dev/pts", "/dev/shm"] {
+        fs::create_dir_all(folder)?;
+    }
+    // Terminals of its own: the user's others could be read for keystrokes.
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    mount::mount("devpts", "/dev/pts", "devpts", flags, c"ptmxmode=0666")?;
+    for (target, link) in [
+        ("pts/ptmx", "/dev/ptmx"),
+        ("/proc/self/fd", "/dev/fd"),
+        ("/proc/self/fd/0", "/dev/stdin"),
+        ("/proc/self/fd/1", "/dev/stdout"),
+        ("/proc/self/fd/2", "/dev/stderr"),
+    ] {
+        symlink(target, link)?;
+    }
+    Ok(())
+}
+
+/// Sends every look-up to init's resolver, past the host's daemons and its list of hosts.
+fn replace_resolver(workshop: &Workshop) -> io::Result<()> {
+    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let hosts = format!("127.0.0.1 localhost {name}\n::1 localhost\n");
+    let switch = fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default();
+    let others = switch.lines().filter(|line| !line.trim_start().starts_with("hosts:"));
+    let switch = others.chain(["hosts: files dns\n"]).collect::<Vec<_>>().join("\n");
+
+    for (path, text) in
+        [("/etc/resolv.conf", RESOLV_CONF), ("/etc/hosts", &hosts), ("/etc/nsswitch.conf", &switch)]
+    {
+        // Without the file, the C library's defaults are the same.
+        if fs::symlink_metadata(path).is_ok() {
+            workshop.cover(Path::new(path), text)?;
+        }
+    }
+    Ok(())
+}
+
+fn empty_folder(path: &Path) -> io::Result<()> {
+    // In a sticky folder, the kernel would refuse `> /dev/null` to all but its owner.
+    let mode = if path.ends_with("tmp") { c"mode=1777" } else { c"mode=755" };
+    Ok(mount::mount("tmpfs", path, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, mode)?)
+}
+
+/// A detached copy of `path` and the mounts beneath it.
+fn copy_of(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    Ok(mount::open_tree(CWD, path, flags | OpenTreeFlags::AT_RECURSIVE)?)
+}
+
+/// Mounts on `path` itself, even if it is a symbolic link.
+fn attach(copy: &OwnedFd, path: &Path) -> io::Result<()> {
+    Ok(mount::move_mount(copy, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+}
+
+/// Makes the mount point first.
+fn attach_anew(copy: &OwnedFd, path: &Path) -> io::Result<()> {
+    if FileType::from_raw_mode(rustix::fs::fstat(copy)?.st_mode).is_dir() {
+        fs::create_dir_all(path)?;
+    } else {
+        make_parents(path)?;
+        fs::File::create_new(path)?;
+    }
+    attach(copy, path)
+}
+
+fn make_parents(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+/// A remount would have to repeat the mount's locked flags, and cannot reach the mounts beneath.
+fn make_read_only(path: &Path, flags: libc::c_int) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let change = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    let size = size_of_val(&change);
+    // SAFETY: the call reads the string and `size` bytes of `change`, and both outlive it.
+    match unsafe {
+        libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path.as_ptr(), flags, &change, size)
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,0 +1,119 @@
+//! What init gives up, for itself and for every process after it. None of it can be taken back.
+
+use std::{collections::BTreeMap, io};
+
+use landlock::{
+    AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, Scope,
+};
+use rustix::{
+    io::Errno,
+    process::{DumpableBehavior, set_dumpable_behavior},
+    thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets},
+};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
+
+use crate::sandbox::error::{Attempt, Error};
+
+/// Gives up the powers that came with the user namespace, with which the mounts could be undone.
+pub fn drop_capabilities() -> io::Result<()> {
+    for bit in 0..u64::BITS {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit))
+        {
+            // Past the last capability that this kernel has.
+            Err(Errno::INVAL) => break,
+            removed => removed?,
+        }
+    }
+    // Otherwise root would get them back at the next exec.
+    thread::set_capabilities_secure_bits(
+        CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
+    )?;
+    let none = CapabilitySet::empty();
+    Ok(thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )?)
+}
+
+/// Closes the ways out that namespaces leave open. Call it before starting any thread.
+pub fn apply() -> Result<(), Error> {
+    // The command runs as the same user, and must not take over init's end of the channel.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).to("make init undumpable")?;
+    thread::set_no_new_privs(true).to("give up gaining privileges")?;
+    if can_seal_sockets() {
+        seal_sockets().map_err(io::Error::other).to("apply Landlock")?;
+    }
+    filter_system_calls().map_err(io::Error::other).to("filter system calls")
+}
+
+/// Whether Landlock can refuse a Unix socket that was made outside, as it can from Linux 7.1.
+pub fn can_seal_sockets() -> bool {
+    socket_rules().is_ok()
+}
+
+fn socket_rules() -> Result<Ruleset, landlock::RulesetError> {
+    Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?
+        .scope(Scope::AbstractUnixSocket | Scope::Signal)
+}
+
+fn seal_sockets() -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    // Any ruleset refuses renames between folders unless a rule allows them.
+    let renames = PathBeneath::new(PathFd::new("/")?, AccessFs::Refer);
+    socket_rules()?.create()?.add_rule(renames)?.restrict_self()?;
+    Ok(())
+}
+
+fn filter_system_calls() -> Result<(), seccompiler::Error> {
+    let first_argument = |comparison, value: i32| {
+        let condition =
+            SeccompCondition::new(0, SeccompCmpArgLen::Dword, comparison, value as u64)?;
+        SeccompRule::new(vec![condition]).map(|rule| vec![rule])
+    };
+    let new_user = SeccompCmpOp::MaskedEq(libc::CLONE_NEWUSER as u64);
+    let makes_user_namespace = first_argument(new_user, libc::CLONE_NEWUSER)?;
+    refuse(
+        Errno::PERM,
+        [
+            // From a nested user namespace, a read-only mount can be got around.
+            (libc::SYS_clone, makes_user_namespace.clone()),
+            (libc::SYS_unshare, makes_user_namespace),
+            // The hypervisor's sockets belong to no network namespace.
+            (libc::SYS_socket, first_argument(SeccompCmpOp::Eq, libc::AF_VSOCK)?),
+        ],
+    )?;
+    // The first two would do the above out of a filter's sight, and the rest reach the user's
+    // kernel keyrings. Told that a call does not exist, programs fall back to an older one.
+    let absent = [
+        libc::SYS_clone3,
+        libc::SYS_io_uring_setup,
+        libc::SYS_add_key,
+        libc::SYS_keyctl,
+        libc::SYS_request_key,
+    ];
+    refuse(Errno::NOSYS, absent.map(|call| (call, Vec::new())))
+}
+
+/// The filter also kills a program of another architecture, whose calls have other numbers.
+fn refuse(
+    error: Errno,
+    calls: impl IntoIterator<Item = (i64, Vec<SeccompRule>)>,
+) -> Result<(), seccompiler::Error> {
+    const X32_BIT: i64 = 0x4000_0000;
+    let mut rules = BTreeMap::new();
+    for (call, conditions) in calls {
+        if cfg!(target_arch = "x86_64") {
+            rules.insert(call | X32_BIT, conditions.clone());
+        }
+        rules.insert(call, conditions);
+    }
+    let refusal = SeccompAction::Errno(error.raw_os_error().cast_unsigned());
+    let architecture = std::env::consts::ARCH.try_into()?;
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, architecture)?;
+    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
+}

@@ -1,0 +1,177 @@
+//! Which files the command must not read, and which it must not change. Every kind of confinement
+//! enforces this one list.
+
+mod stores;
+mod trail;
+
+use std::{
+    collections::BTreeSet,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::trail::Trail;
+use super::{Error, variables::Environment};
+
+/// The paths as the policy and the flags name them.
+#[derive(Default)]
+pub struct Named {
+    pub secret_files: Vec<PathBuf>,
+    /// standin's own folders and logs.
+    pub state: Vec<PathBuf>,
+    pub policy_files: Vec<PathBuf>,
+    pub hide: Vec<PathBuf>,
+    pub show: Vec<PathBuf>,
+}
+
+/// Absolute paths with no symbolic link on the way. Where one is inside another, the longer decides.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Paths {
+    pub(super) working: PathBuf,
+    /// These need not exist.
+    pub(super) hidden: BTreeSet<PathBuf>,
+    /// The part of `hidden` that the policy's secrets are read from.
+    pub(super) secret_files: BTreeSet<PathBuf>,
+    pub(super) shown: BTreeSet<PathBuf>,
+    pub(super) read_only: BTreeSet<PathBuf>,
+    /// The symbolic links that lead to the hidden and read-only paths. Replacing one would change
+    /// what standin reads next.
+    pub(super) links: BTreeSet<PathBuf>,
+}
+
+impl Paths {
+    /// `working` is the working folder's real path.
+    pub fn resolve(named: &Named, working: PathBuf, host: &Environment) -> Result<Self, Error> {
+        let mut paths = Self { working, ..Self::default() };
+        for path in &named.show {
+            paths.shown.insert(paths.existing("--show", path)?.end);
+        }
+        for store in stores::all(host) {
+            let trail = paths.follow(&store);
+            if !paths.shown.contains(&trail.end) {
+                paths.hide(trail);
+            }
+        }
+        for path in &named.hide {
+            paths.hide(paths.existing("--hide", path)?);
+        }
+        for path in named.state.iter().chain(&named.secret_files) {
+            let trail = paths.follow(path);
+            if let Some(shown) = paths.shown.iter().find(|shown| shown.starts_with(&trail.end)) {
+                return Err(Error::SecretShown(shown.clone()));
+            }
+            paths.hide(trail);
+        }
+        for path in &named.secret_files {
+            let file = paths.follow(path).end;
+            if file.metadata().is_ok_and(|file| file.is_file() && file.nlink() > 1) {
+                return Err(Error::HardLinked(file));
+            }
+            paths.secret_files.insert(file);
+        }
+        for path in &named.policy_files {
+            let trail = paths.follow(path);
+            paths.links.extend(trail.links);
+            paths.read_only.insert(trail.end);
+        }
+        match paths.hidden_by(&paths.working) {
+            Some(folder) => Err(Error::WorkingFolderHidden(folder.to_owned())),
+            None => Ok(paths),
+        }
+    }
+
+    /// The hidden path that covers this one, unless a shown path comes between them.
+    pub(super) fn hidden_by<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let decides = |path: &&Path| self.hidden.contains(*path) || self.shown.contains(*path);
+        path.ancestors().find(decides).filter(|path| self.hidden.contains(*path))
+    }
+
+    /// The folders and links that must keep their names. If one were moved, the next run would
+    /// read another policy, or look for a secret where it no longer is and leave it in sight.
+    pub(super) fn pinned(&self) -> BTreeSet<&Path> {
+        let guarded = self.hidden.iter().chain(&self.read_only).filter(|path| path.exists());
+        let folders = guarded.filter_map(|path| path.parent());
+        let ends = folders.chain(self.links.iter().map(PathBuf::as_path));
+        // A path such as /dev/stdin leads through /proc, where nothing can be renamed.
+        let is_movable = |path: &&Path| path.parent().is_some() && !path.starts_with("/proc");
+        ends.flat_map(Path::ancestors).filter(is_movable).collect()
+    }
+
+    fn follow(&self, path: &Path) -> Trail {
+        Trail::follow(&self.working.join(path))
+    }
+
+    fn existing(&self, flag: &'static str, path: &Path) -> Result<Trail, Error> {
+        let trail = Some(self.follow(path)).filter(|trail| trail.end.exists());
+        trail.ok_or_else(|| Error::NoSuchPath { flag, path: path.to_owned() })
+    }
+
+    fn hide(&mut self, trail: Trail) {
+        // Pointing a setting at /dev/null is a common way to say that there is no such file.
+        if trail.end != Path::new("/dev/null") {
+            self.links.extend(trail.links);
+            self.hidden.insert(trail.end);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn resolve(named: impl FnOnce(&Path) -> Named) -> (PathBuf, Result<Paths, Error>) {
+        let folder = tempfile::tempdir().unwrap();
+        let home = folder.path().canonicalize().unwrap();
+        for name in [".aws", ".ssh", "project", "state/run"] {
+            fs::create_dir_all(home.join(name)).unwrap();
+        }
+        for name in [".ssh/config", "key"] {
+            fs::write(home.join(name), "").unwrap();
+        }
+        let host = Environment::from([("HOME".into(), home.clone().into())]);
+        let paths = Paths::resolve(&named(&home), home.join("project"), &host);
+        (home, paths)
+    }
+
+    #[test]
+    fn show_lifts_a_store_or_a_part_of_one() {
+        let show = vec!["../.aws".into(), "../.ssh/config".into()];
+        let (home, paths) = resolve(|_| Named { show, ..Named::default() });
+        let paths = paths.unwrap();
+        let is_hidden = |name| paths.hidden_by(&home.join(name)).is_some();
+        assert!(is_hidden(".ssh/id_ed25519") && is_hidden(".netrc"));
+        assert!(!is_hidden(".aws/credentials") && !is_hidden(".ssh/config"));
+    }
+
+    #[test]
+    fn show_never_lifts_a_secret_of_the_policy_or_the_state() {
+        for shown in ["key", "state", "state/run"] {
+            let (_, paths) = resolve(|home| Named {
+                secret_files: vec![home.join("key")],
+                state: vec![home.join("state")],
+                show: vec![home.join(shown)],
+                ..Named::default()
+            });
+            assert!(matches!(paths, Err(Error::SecretShown(_))), "{shown}");
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_hidden_is_an_error() {
+        let (_, paths) = resolve(|home| {
+            fs::hard_link(home.join("key"), home.join("project/twin")).unwrap();
+            Named { secret_files: vec![home.join("key")], ..Named::default() }
+        });
+        assert!(matches!(paths, Err(Error::HardLinked(_))));
+
+        let (_, paths) = resolve(|_| Named { hide: vec!["typo".into()], ..Named::default() });
+        assert!(matches!(paths, Err(Error::NoSuchPath { flag: "--hide", .. })));
+
+        let (_, paths) = resolve(|_| Named { hide: vec!["..".into()], ..Named::default() });
+        assert!(matches!(paths, Err(Error::WorkingFolderHidden(_))));
+    }
+}

@@ -1,0 +1,59 @@
+//! The signals that `run` catches on its command's behalf.
+#![allow(unsafe_code)]
+
+use std::{future::poll_fn, mem, ptr, task::Poll};
+
+use rustix::process::Signal;
+use tokio::signal::unix::{self, SignalKind};
+
+use super::error::{Attempt, Error};
+
+/// What would end standin, and is meant for the command.
+pub const FORWARDED: [Signal; 6] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+
+pub struct Signals(Vec<(Signal, unix::Signal)>);
+
+impl Signals {
+    /// Leaves alone a signal that is ignored, as under `nohup`, so that the command inherits that.
+    pub fn catch(signals: impl IntoIterator<Item = Signal>) -> Result<Self, Error> {
+        let wanted =
+            signals.into_iter().filter(|signal| action(*signal).sa_sigaction != libc::SIG_IGN);
+        let caught = wanted.map(|signal| {
+            Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw())).to("catch signals")?))
+        });
+        caught.collect::<Result<_, _>>().map(Self)
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        poll_fn(|context| {
+            let mut caught = self.0.iter_mut();
+            caught
+                .find_map(|(signal, stream)| {
+                    stream.poll_recv(context).is_ready().then_some(*signal)
+                })
+                .map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+}
+
+/// Runs `send` while `signal` has its default effect on this process, even if it is caught.
+#[cfg(target_os = "linux")]
+pub fn with_default_action(signal: Signal, send: impl FnOnce()) {
+    let saved = action(signal);
+    // SAFETY: the default action runs none of our code.
+    unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
+    send();
+    // SAFETY: this puts back the very action that the kernel reported above.
+    unsafe { libc::sigaction(signal.as_raw(), &saved, ptr::null_mut()) };
+}
+
+fn action(signal: Signal) -> libc::sigaction {
+    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut current = mem::zeroed();
+        libc::sigaction(signal.as_raw(), ptr::null(), &mut current);
+        current
+    }
+}
