@@ -5,6 +5,8 @@ mod harness;
 mod clearance;
 mod clients;
 #[cfg(target_os = "linux")]
+mod containers;
+#[cfg(target_os = "linux")]
 mod faults;
 mod git;
 mod http_duties;

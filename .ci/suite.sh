@@ -1,0 +1,47 @@
+# What the suites that need other programs have in common. Sourced from the repository's root.
+
+tools=${STANDIN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/standin-ci}
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+[ "$(id -u)" = 0 ] || fail "run this as root: it installs packages and makes network namespaces"
+
+from_debian() {
+    for package; do
+        dpkg-query --show --showformat '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' && continue
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+        return
+    done
+}
+
+# from_conda_forge FOLDER PACKAGE...
+from_conda_forge() {
+    prefix=$tools/$1
+    shift
+    if [ "$(cat "$prefix/installed" 2>/dev/null)" != "$*" ]; then
+        command -v micromamba >/dev/null || fail "micromamba is not on PATH: install it, to get $*"
+        micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$@"
+        echo "$*" >"$prefix/installed"
+    fi
+}
+
+# Runs the ignored tests that match, in a network that has only a loopback and with a /run of
+# their own, so that nothing they start can dial out or leave anything behind. There the tools are
+# in /run/tools, since the tests' ordinary user may have no way to $tools.
+# isolated SETUP_SCRIPT FILTER...
+isolated() {
+    setup=$1
+    shift
+    cargo test --locked --test it --no-run
+    tools=$tools unshare --net --mount sh -euc '
+        ip link set lo up
+        mount -t tmpfs tmpfs /run
+        mkdir /run/tools
+        mount --bind "$tools" /run/tools
+        '"$setup"'
+        exec cargo test --offline --test it -- --ignored --test-threads 1 "$@"' sh "$@"
+}

@@ -1,0 +1,7 @@
+//! `run --image` and `deploy/`, on real engines. `.ci/containers` installs them and runs these.
+
+mod compose;
+mod dockerfile;
+mod engine;
+mod image;
+mod kubernetes;

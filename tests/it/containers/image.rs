@@ -1,0 +1,168 @@
+//! `run --image`, in an image that has only busybox.
+
+use std::{
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    os::unix::{fs::symlink, net::UnixListener},
+};
+
+use rustix::process::Signal;
+
+use super::engine::{BUSYBOX, import, serve_docker_api, with_podman};
+use crate::run::{
+    files::keep_secret_in,
+    machine::{KEY, Machine, Running, User, eventually, free_port, ran},
+    screen::Screen,
+    upstream::Upstream,
+};
+
+/// Runs the test on Podman as root and rootless, and on the Docker CLI. It gets `run`'s flags.
+fn on_each_engine(test: impl Fn(&Machine, &[&str])) {
+    for (user, engine) in
+        [(User::Root, "podman"), (User::Ordinary, "podman"), (User::Root, "docker")]
+    {
+        println!("on {engine} as {user:?}");
+        let machine = with_podman(user);
+        let _api = (engine == "docker").then(|| serve_docker_api(&machine));
+        test(&machine, &["--image", BUSYBOX, "--engine", engine]);
+        eventually("no container is left", || machine.bare("podman ps -aq").success().is_empty());
+    }
+}
+
+fn start(machine: &Machine, flags: &[&str], script: &str) -> Running {
+    let mut run = Running::start(&mut machine.standin_run(flags, &["sh", "-c", script]));
+    assert_eq!(run.line(), "ready");
+    run
+}
+
+#[test]
+#[ignore = "needs Podman: run .ci/containers"]
+fn the_command_has_the_working_folder_its_streams_and_its_status() {
+    on_each_engine(|machine, flags| {
+        let run = format!("standin run -p rules/policy.yaml {}", flags.join(" "));
+        let script = "cat > made; echo $EXTRA; echo problem >&2; exit 7";
+        let outcome = machine
+            .bare(&format!("echo text | {run} --engine-arg=--env=EXTRA=more -- sh -c '{script}'"));
+        assert_eq!((outcome.status, outcome.stdout.as_str()), (Some(7), "more\n"), "{outcome:#?}");
+        assert!(outcome.stderr.ends_with("problem\n"));
+        assert_eq!(machine.bare("test -O made && cat made").success(), "text\n");
+
+        assert_eq!(ran(&mut machine.standin_run(flags, &["absent"])).status, Some(127));
+        let with = |flag| [flags, &[flag]].concat();
+        machine.confined(&with("--engine-arg=--bogus"), "echo ran").assert_refused("did not start");
+        assert_eq!(machine.confined(&with("--ttl=1s"), "sleep 600").status, Some(124));
+    });
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Podman: run .ci/containers"]
+async fn the_placeholder_is_swapped_with_or_without_the_proxy_variables() {
+    let upstream = Upstream::start().await;
+    on_each_engine(|machine, flags| {
+        // Busybox's wget verifies no certificate.
+        import(machine, BUSYBOX, &["/usr/bin/curl"]);
+        let through = upstream.flags(machine);
+        let flags = [flags, &through].concat();
+        for options in ["", "--noproxy '*'"] {
+            let curl = format!("curl -sS {options} -H \"authorization: Bearer $ACME_API_KEY\"");
+            let script = format!("{curl} https://api.acme.example; {curl} https://other.example");
+            let run = machine.confined(&flags, &script);
+            assert!(run.stderr.contains("other.example"), "{run:#?}");
+            let replies = run.success();
+            assert!(
+                replies.starts_with("welcome") && replies.contains("host_not_allowed"),
+                "{replies}"
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs Podman: run .ci/containers"]
+fn the_host_and_its_secrets_are_out_of_reach() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let dial = format!("busybox nc 127.0.0.1 {} -e true", server.local_addr().unwrap().port());
+    on_each_engine(|machine, flags| {
+        machine.assert_out_of_reach(flags, &dial);
+        machine.assert_out_of_reach(flags, "unshare -U true");
+        machine.assert_out_of_reach(flags, "env | grep made-up");
+        let on_the_hosts_network = [flags, &["--engine-arg=--network=host"]].concat();
+        machine.confined(&on_the_hosts_network, "echo ran").assert_refused("did not start");
+
+        let _server = UnixListener::bind(machine.path("project.sock")).unwrap();
+        machine.assert_out_of_reach(flags, "test -S project.sock");
+
+        keep_secret_in(machine, "keys/acme");
+        machine.write("notes/a", "made-up");
+        machine.write("../.ssh/id", "made-up");
+        machine.assert_out_of_reach(
+            &[flags, &["--hide", "notes"]].concat(),
+            "grep -rs made-up .. | grep -q .",
+        );
+        machine
+            .confined(&[flags, &["--show", "../.ssh"]].concat(), "grep made-up ../.ssh/id")
+            .success();
+
+        symlink("rules/policy.yaml", machine.path("link.yaml")).unwrap();
+        machine
+            .confined(&[flags, &["-p", "link.yaml"]].concat(), "echo ran")
+            .assert_refused("real path");
+        machine.assert_out_of_reach(
+            flags,
+            "echo >> rules/policy.yaml || mv keys aside || mv rules aside",
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs Podman: run .ci/containers"]
+fn no_secret_is_in_an_argument_list_or_in_inspect() {
+    on_each_engine(|machine, flags| {
+        let flags = [flags, &["--env=NPM_TOKEN", "--engine-arg=--env=ACME_API_KEY"]].concat();
+        let mut command = machine.standin_run(&flags, &["sh", "-c", "echo $NPM_TOKEN; read _"]);
+        let mut run = Running::start(command.env("NPM_TOKEN", "made-up-npm"));
+        assert_eq!(run.line(), "made-up-npm");
+        let seen = machine
+            .bare("podman inspect $(podman ps -q); cat /proc/[0-9]*/cmdline; true")
+            .success();
+        assert!(seen.contains("\"NetworkMode\": \"none\"") && seen.contains("--network=none"));
+        assert!(!seen.contains(KEY) && !seen.contains("made-up-npm"));
+        run.proceed();
+        run.child.wait().unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs Podman: run .ci/containers"]
+fn no_container_is_left_when_standin_is_killed() {
+    on_each_engine(|machine, flags| {
+        let run = start(machine, flags, "trap '' TERM HUP; echo ready; sleep 600");
+        assert_ne!(machine.bare("podman ps -q").success(), "");
+        run.signal(Signal::KILL);
+    });
+}
+
+#[test]
+#[ignore = "needs Podman: run .ci/containers"]
+fn keys_resizing_and_job_control_work() {
+    on_each_engine(|machine, flags| {
+        Screen::open(machine, &flags.join(" ")).assert_works_like_a_terminal();
+    });
+}
+
+#[test]
+#[ignore = "needs Podman: run .ci/containers"]
+fn a_published_port_reaches_the_containers_server() {
+    on_each_engine(|machine, flags| {
+        let port = free_port().to_string();
+        let script = format!(
+            "nc -l -p {port} -e cat & until netstat -lt | grep -q :{port}; do :; done; echo ready; wait"
+        );
+        let _run = start(machine, &[flags, &["--publish", &port]].concat(), &script);
+        let mut visitor = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
+        visitor.write_all(b"echo").unwrap();
+        let mut reply = [0; 4];
+        visitor.read_exact(&mut reply).unwrap();
+        assert_eq!(&reply, b"echo");
+    });
+}
