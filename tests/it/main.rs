@@ -2,6 +2,8 @@
 
 mod harness;
 
+#[cfg(target_os = "linux")]
+mod agents;
 mod clearance;
 mod clients;
 #[cfg(target_os = "linux")]

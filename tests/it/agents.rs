@@ -1,0 +1,121 @@
+//! Real agents and clients under `standin run`, against a mock API that demands the real key.
+//! `.ci/agents` installs them and runs these.
+
+use http::{Method, Response, StatusCode};
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{Body, Seen, body},
+    run::{
+        machine::{KEY, Machine, User, ran},
+        upstream::{Upstream, status},
+    },
+};
+
+const ANSWER: &str = "The mock has spoken";
+
+fn model(seen: &Seen) -> Response<Body> {
+    let events = match (&seen.method, seen.uri.path()) {
+        (&Method::POST, "/v1/messages") => anthropic_events(),
+        (&Method::POST, "/v1/responses") => openai_events(),
+        // Codex tries a WebSocket first.
+        (_, "/v1/responses") => return status(StatusCode::UPGRADE_REQUIRED),
+        _ => return status(StatusCode::NOT_FOUND),
+    };
+    let event =
+        |data: &Value| format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap());
+    let stream: String = events.iter().map(event).collect();
+    Response::builder().header("content-type", "text/event-stream").body(body(stream)).unwrap()
+}
+
+fn anthropic_events() -> Vec<Value> {
+    let usage = json!({"input_tokens": 1, "output_tokens": 1});
+    let message = json!({
+        "id": "m", "type": "message", "role": "assistant", "model": "mock", "content": [], "usage": usage,
+    });
+    vec![
+        json!({"type": "message_start", "message": message}),
+        json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
+        json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": ANSWER}}),
+        json!({"type": "content_block_stop", "index": 0}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}),
+        json!({"type": "message_stop"}),
+    ]
+}
+
+fn openai_events() -> Vec<Value> {
+    let content = json!([{"type": "output_text", "text": ANSWER}]);
+    let item = json!({"type": "message", "role": "assistant", "content": content});
+    vec![
+        json!({"type": "response.output_item.done", "item": item}),
+        json!({"type": "response.completed", "response": {"id": "r"}}),
+    ]
+}
+
+/// Runs the command as a newcomer would, with a key in `variable` and no policy named. The user has
+/// logged in to each agent before, so the agents meet their own stores hidden.
+async fn assert_answers(variable: &str, command: &[&str]) {
+    let upstream = Upstream::replying(model).await;
+    for user in [User::Root, User::Ordinary] {
+        let machine = Machine::isolated(user);
+        for (store, text) in [
+            ("../.claude/.credentials.json", r#"{"claudeAiOauth":{"accessToken":"login"}}"#),
+            ("../.claude.json", r#"{"primaryApiKey":"login"}"#),
+            ("../.codex/auth.json", r#"{"OPENAI_API_KEY":"login"}"#),
+            (
+                "../.local/share/crush/crush.json",
+                r#"{"providers":{"anthropic":{"api_key":"login"}}}"#,
+            ),
+        ] {
+            machine.write(store, text);
+        }
+        let run = ["standin", "run", "--show", "/run/tools"];
+        let words = [&run[..], &upstream.flags(&machine), &["--"], command].concat();
+        let outcome = ran(machine.command(&words).env_remove("ACME_API_KEY").env(variable, KEY));
+        println!("as {user:?}: {outcome:#?}");
+        assert!(!outcome.stderr.contains(KEY));
+        assert!(outcome.success().contains(ANSWER));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the agents: run .ci/agents"]
+async fn claude_code_completes_a_prompt() {
+    assert_answers("ANTHROPIC_API_KEY", &["claude", "-p", "hi"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the agents: run .ci/agents"]
+async fn codex_completes_a_prompt() {
+    let command =
+        ["codex", "exec", "--sandbox", "danger-full-access", "--skip-git-repo-check", "hi"];
+    assert_answers("OPENAI_API_KEY", &command).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the agents: run .ci/agents"]
+async fn crush_completes_a_prompt() {
+    assert_answers("ANTHROPIC_API_KEY", &["crush", "run", "-q", "hi"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Node.js: run .ci/agents"]
+async fn nodes_fetch_works_although_it_ignores_the_proxy_variables() {
+    let script = "const headers = {'x-api-key': process.env.ANTHROPIC_API_KEY};
+        fetch('https://api.anthropic.com/v1/messages', {method: 'POST', headers})
+            .then(reply => reply.text()).then(console.log)";
+    // Node 20 ignores them anyway.
+    let command = ["env", "-u", "NODE_USE_ENV_PROXY", "node", "-e", script];
+    assert_answers("ANTHROPIC_API_KEY", &command).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs aiohttp: run .ci/agents"]
+async fn aiohttp_works_although_it_ignores_the_proxy_variables() {
+    let script = "import aiohttp, asyncio, os
+async def main():
+    async with aiohttp.ClientSession(headers={'x-api-key': os.environ['ANTHROPIC_API_KEY']}) as session:
+        print(await (await session.post('https://api.anthropic.com/v1/messages')).text())
+asyncio.run(main())";
+    assert_answers("ANTHROPIC_API_KEY", &["/usr/bin/python3", "-c", script]).await;
+}
