@@ -4,6 +4,7 @@
 //! [`Permit`], and nothing can be resolved, dialled or given a secret without one.
 
 mod address;
+mod clearance;
 mod credential;
 mod host;
 mod index;
@@ -21,6 +22,7 @@ use ipnet::IpNet;
 
 pub use self::{
     address::{Vetted, parse_network},
+    clearance::Clearance,
     credential::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source,
     },
@@ -48,6 +50,7 @@ pub struct Terms {
     pub read_only: bool,
     /// Ask about a host that no rule names, instead of refusing it.
     pub ask_unlisted: bool,
+    pub clearance: Option<Clearance>,
 }
 
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 //! holds the one dialer and the pool.
 
 pub mod approval;
+mod clearance;
 mod client;
 pub mod control;
 mod exchange;
@@ -56,6 +57,7 @@ pub struct Proxy {
     generation: watch::Sender<Arc<Generation>>,
     approvals: Approvals,
     rates: Rates,
+    clearance: Option<Box<clearance::Manner>>,
     /// Cancelled to take no more work.
     draining: CancellationToken,
     connections: TaskTracker,
@@ -76,12 +78,18 @@ impl Generation {
 }
 
 impl Proxy {
-    pub fn new(setup: Setup, generation: Arc<Generation>) -> Arc<Self> {
+    pub fn new(mut setup: Setup, generation: Arc<Generation>) -> Arc<Self> {
+        let clearance = generation.policy.terms().clearance.clone();
+        if let Some(ttl) = clearance.as_ref().map(|settings| settings.dns_ttl) {
+            setup.dialer =
+                setup.dialer.through(|network| clearance::Remembering::around(network, ttl));
+        }
         let proxy = Self {
             setup,
             generation: watch::Sender::new(generation.clone()),
             approvals: Approvals::default(),
             rates: Rates::default(),
+            clearance: clearance.map(clearance::Manner::new),
             draining: CancellationToken::new(),
             connections: TaskTracker::new(),
         };

@@ -4,6 +4,7 @@
 //! error never becomes a policy.
 
 pub mod builtin;
+pub mod clearance;
 mod conflict;
 mod document;
 pub mod file;
@@ -26,11 +27,12 @@ pub use self::{
 use crate::{
     disk,
     environment::Variables,
-    policy::{Credential, Effect, HostPattern, Ports, Rule, Source, Terms},
+    policy::{Clearance, Credential, Effect, HostPattern, Ports, Rule, Source, Terms},
 };
 
 pub const MAX_FILE_SIZE: u64 = 4 << 20;
 const MAX_INCLUDE_DEPTH: usize = 8;
+pub const AUTO: &str = "auto";
 const ALLOW_HOSTS: &str = "STANDIN_ALLOW_HOSTS";
 
 /// The options that say what the policy is.
@@ -64,6 +66,13 @@ pub struct Selection {
     pub ask: bool,
 }
 
+impl Selection {
+    /// Whether no option or variable of standin's names a policy or a host.
+    pub fn is_unsaid(&self, variables: Variables<'_>) -> bool {
+        self.policies.is_empty() && self.allow.is_empty() && variables(ALLOW_HOSTS).is_none()
+    }
+}
+
 /// Something that was read, and where.
 #[derive(Debug, Clone)]
 pub struct Placed<T> {
@@ -84,6 +93,7 @@ pub struct Draft {
     pub credentials: Vec<Placed<Credential>>,
     pub allow_private: Vec<IpNet>,
     pub sandbox_env: BTreeMap<String, String>,
+    pub clearance: Option<Clearance>,
     /// The policies as they were named, or the default that was picked.
     pub names: Vec<String>,
     /// Every file that was read.
@@ -103,16 +113,20 @@ impl Draft {
         let mut loader = Loader::new(variables);
         let listed = variables(ALLOW_HOSTS);
         loader.draft.names = selection.policies.clone();
-        if selection.policies.is_empty() && selection.allow.is_empty() && listed.is_none() {
-            loader.draft.names.push("auto".to_owned());
+        if selection.is_unsaid(variables) {
+            let default = if clearance::is_set(variables) { clearance::NAME } else { AUTO };
+            loader.draft.names.push(default.to_owned());
         }
         for name in loader.draft.names.clone() {
             loader.add(&name, Some(Path::new("")), &Place::option("--policy"));
         }
         loader.allow_hosts(selection.allow.iter().map(String::as_str), "--allow");
         if let Some(listed) = listed {
-            let hosts = listed.split(|c: char| c == ',' || c.is_whitespace());
-            loader.allow_hosts(hosts.filter(|host| !host.is_empty()), ALLOW_HOSTS);
+            if words(&listed).next().is_none() {
+                let place = Place::option(ALLOW_HOSTS);
+                loader.draft.problems.error(&place, "it is empty: list some hosts, or unset it");
+            }
+            loader.allow_hosts(words(&listed), ALLOW_HOSTS);
         }
         loader.finish(&selection.services)
     }
@@ -133,6 +147,7 @@ impl Draft {
             sandbox_env: self.sandbox_env.clone(),
             read_only: selection.read_only,
             ask_unlisted: selection.ask,
+            clearance: self.clearance.clone(),
         }
     }
 }
@@ -182,6 +197,12 @@ impl<'a> Loader<'a> {
     }
 
     fn add_builtin(&mut self, name: &str) -> Result<Vec<Arc<str>>, String> {
+        if name == clearance::NAME {
+            return self.once(name.to_owned(), |loader| {
+                clearance::read(loader);
+                Ok(Vec::new())
+            });
+        }
         let text = builtin::find(name)?;
         let document = Document::new(&format!("built-in policy {name}"), text);
         self.once(name.to_owned(), |loader| Ok(loader.read(document, None)))
@@ -267,6 +288,11 @@ impl<'a> Loader<'a> {
         conflict::find(draft);
         self.draft
     }
+}
+
+/// The items of a list in a variable, parted by commas or spaces.
+fn words(listed: &str) -> impl Iterator<Item = &str> {
+    listed.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
 }
 
 fn secret_variables(credential: &Credential) -> Vec<String> {

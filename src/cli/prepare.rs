@@ -36,7 +36,8 @@ pub fn run(args: Args) -> Outcome {
     logging::init(args.proxy.log_level, std::io::stderr);
     process::block_on(async {
         let prepared = Prepared::new(&args, &Arc::default()).await?;
-        let share = prepared.write_share(&args, &args.addresses())?;
+        let share =
+            prepared.write_share(&args, &args.addresses(&prepared.loaded.generation.policy))?;
         tracing::info!("prepared {}", share.folder.display());
         Ok(ExitCode::SUCCESS)
     })?

@@ -2,7 +2,7 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
     time::Duration,
@@ -39,7 +39,7 @@ const SUMMARY_ITEMS: usize = 8;
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct Args {
-    /// Listen here, or on unix:PATH [default: 127.0.0.1:19998]
+    /// Listen here, or on unix:PATH [default: 127.0.0.1:19998, or under `clearance` its address]
     #[arg(long, value_name = "ADDR", env = "STANDIN_LISTEN", value_delimiter = ',', value_parser = listen::address)]
     pub listen: Vec<Address>,
 
@@ -90,11 +90,11 @@ fn proxy_url(typed: &str) -> Result<Url, &'static str> {
 }
 
 impl Args {
-    pub fn addresses(&self) -> Vec<Address> {
-        if self.listen.is_empty() {
-            vec![Address::Tcp(DEFAULT_ADDRESS)]
-        } else {
-            self.listen.clone()
+    pub fn addresses(&self, policy: &Policy) -> Vec<Address> {
+        match &policy.terms().clearance {
+            _ if !self.listen.is_empty() => self.listen.clone(),
+            Some(clearance) => vec![Address::Tcp(clearance.listen)],
+            None => vec![Address::Tcp(DEFAULT_ADDRESS)],
         }
     }
 
@@ -102,8 +102,8 @@ impl Args {
     pub fn check_exposure(&self, policy: &Policy) -> Result<(), Failure> {
         let is_guarded = !self.allow_from.is_empty() || self.client_token_file.is_some();
         let has_secrets = policy.terms().credentials.iter().any(Credential::is_usable);
-        let mut exposed = self
-            .listen
+        let addresses = self.addresses(policy);
+        let mut exposed = addresses
             .iter()
             .filter_map(Address::tcp)
             .filter(|a| !a.ip().to_canonical().is_loopback());
@@ -130,7 +130,7 @@ async fn serve(args: Args, kept_reporter: &mut Option<Arc<Reporter>>) -> Outcome
     let metrics = Arc::default();
     let prepared = Prepared::new(&args, &metrics).await?;
     let claimed = args
-        .addresses()
+        .addresses(&prepared.loaded.generation.policy)
         .iter()
         .map(|address| Claimed::new(address, "--listen"))
         .collect::<Result<Vec<_>, _>>()?;
@@ -166,6 +166,9 @@ async fn serve(args: Args, kept_reporter: &mut Option<Arc<Reporter>>) -> Outcome
     let mut accepting = JoinSet::new();
     for claimed in claimed {
         accepting.spawn(proxy.clone().serve(claimed.open()?, Role::Proxy));
+    }
+    if args.proxy.audit.as_deref() != Some(Path::new("-")) {
+        proxy.log_as_clearance(&addresses[0]);
     }
     summary.iter().for_each(|line| tracing::info!("{line}"));
     tracing::info!("in the sandbox, run: . {}", shlex::try_quote(&script).unwrap_or_default());

@@ -123,6 +123,10 @@ impl Proxy {
 
     fn take(self: &Arc<Self>, wire: Wire, peer: Option<IpAddr>, role: Role) {
         let gauge = &self.reporter().metrics.connections;
+        if self.clearance.as_ref().is_some_and(|manner| gauge.get() >= manner.settings.max_sockets)
+        {
+            return;
+        }
         let admitted = self.setup.access.check_peer(peer).and_then(|()| {
             match gauge.get() < MAX_CONNECTIONS as i64 {
                 true => Ok(()),

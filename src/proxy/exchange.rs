@@ -215,12 +215,19 @@ impl<'a> Exchange<'a> {
     ) -> Result<Answered, Stop> {
         self.offer.renew(&mut self.head.headers);
         let (dialer, upload) = (&self.proxy.setup.dialer, std::mem::take(&mut self.upload));
-        generation.pool.send(dialer, permit, &self.head, upload, self.offer.websocket).await
+        let send =
+            || generation.pool.send(dialer, permit, &self.head, upload, self.offer.websocket);
+        match &self.proxy.clearance {
+            None => send().await,
+            Some(manner) => {
+                Box::pin(manner.forward(&self.head.method, permit, &self.entry.up, send())).await
+            }
+        }
     }
 
     async fn pass_back(
         &mut self,
-        Answered { mut reply, switched }: Answered,
+        Answered { mut reply, switched, address }: Answered,
         permit: &Permit<'_>,
         generation: &Generation,
         unswapped: Option<Box<Parts>>,
@@ -245,7 +252,7 @@ impl<'a> Exchange<'a> {
             );
         }
         self.entry.allowed(reply.status());
-        let Some((upstream, address)) = switched.map(|switched| *switched) else {
+        let Some(upstream) = switched.map(|switched| *switched) else {
             return Ok(Outcome::Replied(reply));
         };
         let basis = Basis {

@@ -34,7 +34,7 @@ pub struct Basis {
 }
 
 impl Relay {
-    /// Each direction's end is passed on by itself, and there is no idle limit.
+    /// Each direction's end is passed on by itself, and only clearance has an idle limit.
     pub async fn run(mut self, proxy: &Proxy, client: impl AsyncRead + AsyncWrite + Unpin) {
         let (up, down) = (self.entry.up.clone(), Traffic::default());
         let client = InspectReader::new(client, |bytes: &[u8]| up.add(bytes.len()));
@@ -46,8 +46,15 @@ impl Relay {
             BUFFER,
         );
         let mut tally = Tally { entry: self.entry, down: &down };
+        let idle = async {
+            match &proxy.clearance {
+                Some(manner) => manner.idle(|| up.total() + down.total()).await,
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
             _ = copied => {}
+            () = idle => {}
             stop = self.basis.withdrawn(proxy) => stop.record(&mut tally.entry),
         }
     }

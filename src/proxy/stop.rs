@@ -15,7 +15,7 @@ use crate::{
 /// On every reply that standin makes itself, and on none from an origin.
 pub const REASON_HEADER: &str = "x-standin-reason";
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Stop {
     Refused(Box<Refusal>),
     Failed(Failure, String),

@@ -17,7 +17,11 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 pub use self::{
-    corporate::UpstreamProxy, dial::Dialer, download::Download, pool::Pool, upload::Upload,
+    corporate::UpstreamProxy,
+    dial::{Dialer, Network},
+    download::Download,
+    pool::Pool,
+    upload::Upload,
 };
 use super::{
     stop::{Failure, Stop},
@@ -33,8 +37,10 @@ pub type Link = Either<Wire, Box<TlsStream<Wire>>>;
 
 pub struct Answered {
     pub reply: Response<Download>,
-    /// After a WebSocket's 101: the connection, and its address if we dialled it.
-    pub switched: Option<Box<(Switched, Option<IpAddr>)>>,
+    /// After a WebSocket's 101: the connection.
+    pub switched: Option<Box<Switched>>,
+    /// Known for an HTTP/1 connection that we dialled ourselves.
+    pub address: Option<IpAddr>,
 }
 
 /// A connection that no longer speaks HTTP.

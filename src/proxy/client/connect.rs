@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, time::SystemTime};
 
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use hyper::{body::Incoming, ext::ReasonPhrase};
 use rustls::server::Acceptor;
 use tokio::{io::AsyncReadExt, time::timeout};
@@ -95,7 +95,8 @@ async fn admit(proxy: &Proxy, target: Authority) -> Result<Next, (Stop, Box<Entr
     match admission {
         Admission::Open => Ok(Next::Open(target, None)),
         // Clients hide a refused CONNECT and agents retry it for minutes, so say it inside TLS.
-        Admission::Refuse(refusal) if target.port == HTTPS => {
+        // clearance's clients may not trust our CA.
+        Admission::Refuse(refusal) if target.port == HTTPS && proxy.clearance.is_none() => {
             Ok(Next::Open(target, Some(refusal.into())))
         }
         Admission::Refuse(refusal) => {
@@ -141,6 +142,9 @@ async fn dial_tunnel(
         proxy.rates.take(permit.limits(), std::time::Instant::now)?;
         let (upstream, address) = proxy.setup.dialer.dial(&permit, &[]).await?;
         entry.allowed(StatusCode::OK);
+        if let Some(manner) = &proxy.clearance {
+            manner.allowed(&Method::CONNECT, &target, address);
+        }
         return Ok((
             Switched::Left(upstream),
             Basis { target, address, services: Default::default(), upgrade: None, was_approved },
@@ -161,6 +165,9 @@ async fn tunnel(proxy: Arc<Proxy>, mut wire: Wire, mut relay: Relay) {
         };
         if !is_for_target {
             let why = format!("a tunnel to {target} must carry TLS with that server name");
+            if let Some(manner) = &proxy.clearance {
+                manner.denied(&Method::CONNECT, &target, &why);
+            }
             return Stop::from(Reason::AuthorityMismatch.because(why)).record(&mut relay.entry);
         }
     }

@@ -68,21 +68,28 @@ impl Session {
         request: Request<Incoming>,
     ) -> Result<Response<Reply>, Infallible> {
         self.has_requests.store(true, Relaxed);
-        let (proxy, is_outer) = (&self.proxy, matches!(self.via, Via::Proxy));
-        let (reply, next) =
-            if is_outer && let Err(stop) = proxy.setup.access.check_token(request.headers()) {
-                let entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
-                (Reply::stopped(&stop, entry), None)
-            } else if is_outer && request.method() == Method::CONNECT {
-                Box::pin(connect::answer(proxy, request)).await
-            } else {
-                let (reply, relay) = exchange::exchange(proxy, &self.via, request).await;
-                (reply, relay.map(Next::Relay))
-            };
+        let route = |request| self.route(request);
+        let (reply, next) = match &self.proxy.clearance {
+            None => route(request).await,
+            Some(manner) => Box::pin(manner.answer(&self.proxy, &self.via, request, route)).await,
+        };
         if next.is_some() {
             *self.next.lock() = next;
         }
         Ok(reply)
+    }
+
+    async fn route(&self, request: Request<Incoming>) -> (Response<Reply>, Option<Next>) {
+        let (proxy, is_outer) = (&self.proxy, matches!(self.via, Via::Proxy));
+        if is_outer && let Err(stop) = proxy.setup.access.check_token(request.headers()) {
+            let entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
+            (Reply::stopped(&stop, entry), None)
+        } else if is_outer && request.method() == Method::CONNECT {
+            Box::pin(connect::answer(proxy, request)).await
+        } else {
+            let (reply, relay) = exchange::exchange(proxy, &self.via, request).await;
+            (reply, relay.map(Next::Relay))
+        }
     }
 }
 

@@ -50,8 +50,16 @@ impl Reply {
         Self { content: Content::default(), entry: None }
     }
 
+    /// The reply carries the stop among its extensions.
     pub fn stopped(stop: &Stop, mut entry: Box<Entry>) -> Response<Self> {
-        stop.answer(&mut entry).map(|text| Self::new(Content::Own(text), entry))
+        let mut reply = stop.answer(&mut entry).map(|text| Self::new(Content::Own(text), entry));
+        reply.extensions_mut().insert(stop.clone());
+        reply
+    }
+
+    /// Puts other words in place of the body.
+    pub fn say(&mut self, text: String) {
+        self.content = Content::Own(text.into());
     }
 }
 

@@ -73,6 +73,11 @@ impl Dialer {
         Self { network, tls, upstream_proxy, own_listeners }
     }
 
+    /// The same dialer, with something between it and its network.
+    pub fn through(self, wrap: impl FnOnce(Box<dyn Network>) -> Box<dyn Network>) -> Self {
+        Self { network: wrap(self.network), ..self }
+    }
+
     /// Connects, over TLS that offers `protocols` if the permit is for TLS. It gives the address
     /// too, unless a corporate proxy chose that.
     pub(in crate::proxy) async fn dial(

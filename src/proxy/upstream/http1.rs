@@ -79,13 +79,15 @@ impl Connection {
             let upgraded = hyper::upgrade::on(&mut reply)
                 .await
                 .map_err(|error| Setback::Final(failed(target, error)))?;
-            switched = Some(Box::new((Switched::Right(TokioIo::new(upgraded)), self.address)));
+            switched = Some(Box::new(Switched::Right(TokioIo::new(upgraded))));
         }
+        let address = self.address;
         let lease =
             switched.is_none().then(|| (Self { is_reused: true, ..self }, Arc::downgrade(origin)));
         Ok(Answered {
             reply: reply.map(|body| Download::Http1(Receiving { body, lease })),
             switched,
+            address,
         })
     }
 }

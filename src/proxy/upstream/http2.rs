@@ -138,7 +138,7 @@ impl Slot {
             tokio::spawn(async move { (poll_fn(|cx| sending.poll(cx)).await, slot) });
         }
         let receiving = |stream| Download::Http2(Receiving { stream, _slot: self.stream });
-        Ok(Answered { reply: reply.map(receiving), switched: None })
+        Ok(Answered { reply: reply.map(receiving), switched: None, address: None })
     }
 }
 
