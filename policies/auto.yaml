@@ -1,14 +1,16 @@
 # The default: every model provider whose key is found.
+# AWS access keys open more than models, so they are used only if you name `bedrock`.
 include:
-  - anthropic
   - azure-openai
   - bedrock-api-key
   - cerebras
+  - claude
   - deepseek
   - google
   - groq
   - huggingface
   - ionet
+  - krutrim
   - minimax
   - mistral
   - openai

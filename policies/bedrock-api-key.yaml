@@ -1,6 +1,6 @@
 # Amazon Bedrock with an API key, in us-east-1 and eu-west-1.
 # For another region, copy this file and name its host: bedrock-runtime.*.amazonaws.com would also
-# match an S3 bucket that anyone can create.
+# match bedrock-runtime.s3.amazonaws.com, which belongs to whoever has the S3 bucket of that name.
 credentials:
   - service: bedrock-api-key
     env: AWS_BEARER_TOKEN_BEDROCK

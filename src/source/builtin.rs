@@ -11,13 +11,21 @@ pub const ALL: &[(&str, &str)] = policies![
     "anthropic",
     "auto",
     "azure-openai",
+    "bedrock",
     "bedrock-api-key",
     "cerebras",
+    "claude",
+    "codex",
+    "crush",
     "deepseek",
+    "github",
+    "gitlab",
     "google",
     "groq",
     "huggingface",
     "ionet",
+    "krutrim",
+    "linear",
     "minimax",
     "mistral",
     "openai",
@@ -33,6 +41,9 @@ pub fn find(name: &str) -> Result<&'static str, String> {
     if let Some((_, text)) = ALL.iter().find(|(known, _)| *known == name) {
         return Ok(text);
     }
+    if name == super::clearance::NAME {
+        return Err("`clearance` is no file: it stands for the CLEARANCE_* variables".to_owned());
+    }
     let near =
         ALL.iter().map(|(known, _)| known).find(|known| strsim::osa_distance(known, name) <= 2);
     let hint = match near {
@@ -42,4 +53,29 @@ pub fn find(name: &str) -> Result<&'static str, String> {
     Err(format!(
         "there is no built-in policy {name:?}: {hint} For a file or folder, write ./{name}"
     ))
+}
+
+/// A policy's text with what it includes written out. A copy that kept the includes would need
+/// every one of their keys, since a file that names a built-in policy needs its secret.
+///
+/// To keep comments this works on lines: `include` is a block list, `credentials` comes last, and
+/// an included policy has nothing else.
+pub fn standalone(name: &str) -> Result<String, String> {
+    let (head, credentials) = parts(name)?;
+    Ok(format!("{head}credentials:\n{credentials}"))
+}
+
+fn parts(name: &str) -> Result<(String, String), String> {
+    let text = find(name)?;
+    let (head, own) = text.split_once("credentials:\n").unwrap_or((text, ""));
+    let (before, mut after) = head.split_once("include:\n").unwrap_or((head, ""));
+    let mut credentials = String::new();
+    while let Some((name, rest)) = after.strip_prefix("  - ").and_then(|item| item.split_once('\n'))
+    {
+        let (comments, included) = parts(name)?;
+        credentials.extend(comments.lines().flat_map(|line| ["  ", line, "\n"]));
+        credentials.extend([&included, "\n"]);
+        after = rest;
+    }
+    Ok(([before, after].concat(), credentials + own))
 }
