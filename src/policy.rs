@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 
 pub use self::{
-    address::{Vetted, parse_network},
+    address::{Vetted, is_public, parse_network},
     clearance::Clearance,
     credential::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source,

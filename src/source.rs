@@ -8,6 +8,8 @@ pub mod clearance;
 mod conflict;
 mod document;
 pub mod file;
+mod kit;
+pub mod lint;
 mod problem;
 
 use std::{
@@ -64,6 +66,9 @@ pub struct Selection {
     /// Hold a request to an unlisted host for approval, instead of refusing it
     #[arg(long, env = "STANDIN_ASK", value_parser = clap::builder::BoolishValueParser::new())]
     pub ask: bool,
+
+    #[command(flatten)]
+    pub kits: kit::Options,
 }
 
 impl Selection {
@@ -105,13 +110,17 @@ pub struct Draft {
     pub secret_variables: Vec<String>,
     /// Their sources, likewise.
     pub sources: Vec<Source>,
+    /// The top of each kit that was read.
+    pub kits: Vec<Place>,
     pub problems: Problems,
+    /// What is worth knowing, though nothing is wrong.
+    pub notes: Problems,
 }
 
 impl Draft {
     pub fn load(selection: &Selection, variables: Variables<'_>) -> Self {
         let mut loader = Loader::new(variables);
-        let listed = variables(ALLOW_HOSTS);
+        loader.kits = kit::Kits::new(&selection.kits);
         loader.draft.names = selection.policies.clone();
         if selection.is_unsaid(variables) {
             let default = if clearance::is_set(variables) { clearance::NAME } else { AUTO };
@@ -121,7 +130,7 @@ impl Draft {
             loader.add(&name, Some(Path::new("")), &Place::option("--policy"));
         }
         loader.allow_hosts(selection.allow.iter().map(String::as_str), "--allow");
-        if let Some(listed) = listed {
+        if let Some(listed) = variables(ALLOW_HOSTS) {
             if words(&listed).next().is_none() {
                 let place = Place::option(ALLOW_HOSTS);
                 loader.draft.problems.error(&place, "it is empty: list some hosts, or unset it");
@@ -131,7 +140,7 @@ impl Draft {
         loader.finish(&selection.services)
     }
 
-    /// Reads one policy from memory. It can include only built-in policies.
+    /// Reads one policy or kit from memory. It can include only built-in policies.
     pub fn from_text(name: &str, text: &str, variables: Variables<'_>) -> Self {
         let mut loader = Loader::new(variables);
         loader.read(Document::new(name, text), None);
@@ -160,6 +169,7 @@ struct Loader<'a> {
     /// Variables that were filled into hosts.
     filled: Vec<Placed<String>>,
     depth: usize,
+    kits: kit::Kits,
 }
 
 impl<'a> Loader<'a> {
@@ -170,6 +180,7 @@ impl<'a> Loader<'a> {
             seen: HashMap::new(),
             filled: Vec::new(),
             depth: 0,
+            kits: kit::Kits::default(),
         }
     }
 
@@ -209,6 +220,7 @@ impl<'a> Loader<'a> {
     }
 
     fn add_path(&mut self, path: &Path) -> Result<Vec<Arc<str>>, String> {
+        let path = &if path.is_dir() { kit::file_in(path)? } else { path.to_owned() };
         let unreadable = |error| format!("cannot read {}: {error}", path.display());
         let absolute = std::path::absolute(path).map_err(unreadable)?;
         let identity = path.canonicalize().unwrap_or_else(|_| absolute.clone());
@@ -238,8 +250,10 @@ impl<'a> Loader<'a> {
 
     fn read(&mut self, document: Document, folder: Option<&Path>) -> Vec<Arc<str>> {
         self.depth += 1;
-        let read =
-            document.parse().and_then(|(value, place)| file::read(self, value, &place, folder));
+        let read = document.parse().and_then(|(value, place)| match kit::is_kit(&value) {
+            true => kit::read(self, value, &place).map(|()| Vec::new()),
+            false => file::read(self, value, &place, folder),
+        });
         self.depth -= 1;
         self.keep(read).unwrap_or_default()
     }
@@ -270,11 +284,12 @@ impl<'a> Loader<'a> {
     }
 
     fn finish(mut self, services: &[String]) -> Draft {
+        kit::finish(&mut self);
         let draft = &mut self.draft;
         let placed = draft.credentials.iter().map(|placed| &placed.item);
         let all = placed.chain(draft.left_out.iter().map(|(credential, _)| credential));
         draft.sources = all.clone().map(|credential| credential.source.clone()).collect();
-        draft.secret_variables = all.flat_map(secret_variables).collect();
+        draft.secret_variables.extend(all.flat_map(secret_variables));
         for Placed { item: name, place } in &self.filled {
             if draft.secret_variables.contains(name) {
                 draft
@@ -296,13 +311,7 @@ fn words(listed: &str) -> impl Iterator<Item = &str> {
 }
 
 fn secret_variables(credential: &Credential) -> Vec<String> {
-    let read = match &credential.source {
-        Source::Default { variables } => variables.clone(),
-        Source::Env(name) => vec![name.clone()],
-        Source::AwsVariables => crate::policy::AWS_VARIABLES.map(str::to_owned).to_vec(),
-        Source::File(_) | Source::Command { .. } | Source::Keyring { .. } => Vec::new(),
-    };
-    [read, credential.env.clone()].concat()
+    [credential.source.variables(), credential.env.clone()].concat()
 }
 
 fn keep_services(draft: &mut Draft, wanted: &[String]) {

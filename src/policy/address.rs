@@ -37,7 +37,7 @@ const GLOBAL_UNICAST: Ipv6Net = v6(0x2000, 0, 3);
 const NON_PUBLIC_V6: [Ipv6Net; 4] =
     [v6(0x2001, 0, 23), v6(0x2001, 0xdb8, 32), v6(0x3fff, 0, 20), v6(0x2002, 0, 16)];
 
-fn is_public(ip: IpAddr) -> bool {
+pub fn is_public(ip: IpAddr) -> bool {
     match ip {
         IpAddr::V4(ip) => !NON_PUBLIC_V4.iter().any(|range| range.contains(&ip)),
         IpAddr::V6(ip) => {

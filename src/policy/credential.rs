@@ -55,6 +55,18 @@ pub enum Source {
     AwsVariables,
 }
 
+impl Source {
+    /// The variables of standin's own that it may read.
+    pub fn variables(&self) -> Vec<String> {
+        match self {
+            Self::Default { variables } => variables.clone(),
+            Self::Env(name) => vec![name.clone()],
+            Self::AwsVariables => AWS_VARIABLES.map(str::to_owned).to_vec(),
+            Self::File(_) | Self::Command { .. } | Self::Keyring { .. } => Vec::new(),
+        }
+    }
+}
+
 /// How what the source gives becomes what is sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Kind {
@@ -152,7 +164,7 @@ impl Inject {
         self.always || self.foreign == Foreign::Replace
     }
 
-    pub(super) fn implied_rule(&self) -> Option<Rule> {
+    pub fn implied_rule(&self) -> Option<Rule> {
         if !self.allows || self.unavailable.is_some() {
             return None;
         }

@@ -61,6 +61,12 @@ impl Host {
     pub fn ip(&self) -> Option<IpAddr> {
         self.ip
     }
+
+    /// Its address, where that is known without DNS (RFC 6761 6.3).
+    pub fn known_ip(&self) -> Option<IpAddr> {
+        let is_local = self.text.rsplit('.').next() == Some("localhost");
+        self.ip.or(is_local.then_some(Ipv4Addr::LOCALHOST.into()))
+    }
 }
 
 fn check_label(label: &str) -> Result<(), HostError> {

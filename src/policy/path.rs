@@ -105,6 +105,13 @@ impl PathPattern {
         &self.text
     }
 
+    /// Whether it is the same as `other`, or is `/a/**` above it.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        let below = self.text.strip_suffix("/**").and_then(|top| other.text.strip_prefix(top));
+        self.text == other.text
+            || below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
     /// The whole segments before the first wildcard, read loosely.
     pub(super) fn stem(&self) -> String {
         let mut loose = RequestPath::new(&self.text).loose;

@@ -83,8 +83,19 @@ impl HostPattern {
         &self.ports
     }
 
-    pub fn with_ports(self, ports: Ports) -> Self {
-        Self { ports, ..self }
+    pub fn without_port(&self) -> String {
+        self.hosts.to_string()
+    }
+
+    /// What both match, where the hosts of one lie within the other's, and so do the ports.
+    pub fn intersection(&self, other: &Self) -> Option<Self> {
+        let narrower = |covers: fn(&Self, &Self) -> bool| {
+            covers(other, self).then_some(self).or(covers(self, other).then_some(other))
+        };
+        let hosts = narrower(Self::covers_hosts)?.hosts.clone();
+        let by_ports = narrower(|a, b| a.ports.covers(&b.ports))?;
+        let typed_port = by_ports.text.strip_prefix(&by_ports.without_port())?;
+        Some(Self { text: format!("{hosts}{typed_port}"), hosts, ports: by_ports.ports.clone() })
     }
 
     pub fn matches(&self, target: &Authority) -> bool {

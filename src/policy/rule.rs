@@ -32,6 +32,11 @@ impl Rule {
         Self { effect, scope, name, tunnel: false, safe: false, rate: None, tools: None }
     }
 
+    /// Whether it is there for more than its effect.
+    pub fn has_other_purpose(&self) -> bool {
+        self.safe || self.rate.is_some() || self.tools.is_some()
+    }
+
     /// Whether matching it can make a request fare worse than not matching it.
     pub(super) fn restricts(&self) -> bool {
         self.effect != Effect::Allow || self.rate.is_some() || self.tools.is_some()
@@ -52,6 +57,20 @@ impl Scope {
     /// Whether it depends on more than the host and port.
     pub fn is_bounded(&self) -> bool {
         self.methods.is_some() || self.paths.is_some()
+    }
+
+    /// Whether it is about every request that `other` is about. It errs towards no.
+    pub fn covers(&self, other: &Self) -> bool {
+        fn covers<T>(ours: &Option<T>, theirs: &Option<T>, test: fn(&T, &T) -> bool) -> bool {
+            ours.as_ref()
+                .is_none_or(|ours| theirs.as_ref().is_some_and(|theirs| test(ours, theirs)))
+        }
+        self.host.covers_hosts(&other.host)
+            && self.host.ports().covers(other.host.ports())
+            && covers(&self.methods, &other.methods, Methods::covers)
+            && covers(&self.paths, &other.paths, |ours, theirs| {
+                theirs.iter().all(|path| ours.iter().any(|wider| wider.covers(path)))
+            })
     }
 
     pub(super) fn has_method(&self, method: &str) -> bool {
@@ -127,7 +146,11 @@ impl Methods {
         self.0.iter().any(|&name| name == method || (name == "WRITE" && !only_reads(method)))
     }
 
-    pub fn covers(&self, other: &Self) -> bool {
+    pub fn are_never_forwarded(&self) -> bool {
+        self.0.iter().all(|method| matches!(*method, "TRACE" | "CONNECT"))
+    }
+
+    fn covers(&self, other: &Self) -> bool {
         other.0.iter().all(|method| self.contains(method))
     }
 }

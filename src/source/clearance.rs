@@ -97,7 +97,7 @@ fn add_rules(loader: &mut Loader<'_>, ports: &Ports) -> Vec<String> {
     }
     if hosts.is_empty() && is_complete {
         let message = format!("Set {HOSTS} or {FILES}, e.g. {HOSTS}=api.example.com.");
-        loader.draft.problems.error(&Place::option("policy clearance"), message);
+        loader.draft.problems.error(&Place::option(HOSTS), message);
     }
     hosts
 }

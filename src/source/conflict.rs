@@ -43,7 +43,9 @@ fn injects(
 }
 
 fn find_rival_headers(Draft { credentials, problems, .. }: &mut Draft) {
-    let adders: Vec<_> = injects(credentials).filter(|(_, inject)| inject.adds_header()).collect();
+    let adders: Vec<_> = injects(credentials)
+        .filter(|(_, inject)| inject.adds_header() && inject.unavailable.is_none())
+        .collect();
     for (position, (credential, inject)) in adders.iter().enumerate() {
         let rival = adders[..position].iter().find(|(other, theirs)| {
             other.item.service != credential.item.service
@@ -61,13 +63,12 @@ fn find_rival_headers(Draft { credentials, problems, .. }: &mut Draft) {
 }
 
 /// Allows only add, so a limit beside an `inject` entry for the whole host limits nothing.
-fn find_moot_limits(Draft { rules, credentials, problems, .. }: &mut Draft) {
+fn find_moot_limits(Draft { rules, credentials, kits, problems, .. }: &mut Draft) {
     let whole_hosts: Vec<_> = injects(credentials)
         .filter(|(_, inject)| inject.allows && !inject.scope.is_bounded())
         .collect();
     for Placed { item: rule, place } in rules.iter() {
-        let has_other_purpose = rule.safe || rule.rate.is_some() || rule.tools.is_some();
-        if rule.effect != Effect::Allow || !rule.scope.is_bounded() || has_other_purpose {
+        if rule.effect != Effect::Allow || !rule.scope.is_bounded() || rule.has_other_purpose() {
             continue;
         }
         let host = &rule.scope.host;
@@ -80,7 +81,11 @@ fn find_moot_limits(Draft { rules, credentials, problems, .. }: &mut Draft) {
                  `paths` on its inject entry instead, or list what to refuse under `deny`",
                 credential.item.service, inject.scope.host,
             );
-            problems.error(place, message);
+            // A kit is not the person's to edit, and was written without their other policies.
+            match kits.iter().any(|kit| kit.is_beside(place)) {
+                true => problems.warn(place, message),
+                false => problems.error(place, message),
+            }
         }
     }
 }

@@ -92,6 +92,30 @@ impl Place {
         list.into_iter().enumerate().map(move |(position, item)| (item, place.item(position)))
     }
 
+    /// The name of its document, or of its option.
+    pub fn document(&self) -> &str {
+        &self.document.name
+    }
+
+    /// Whether the two are in one document.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.document, &other.document)
+    }
+
+    /// How many bytes it takes reading to find its line.
+    pub fn cost(&self) -> usize {
+        self.document.text.len()
+    }
+
+    /// Says where it is by keys and positions, which costs nothing.
+    pub fn by_path(&self) -> String {
+        let steps = self.path.iter().map(|step| match step {
+            Step::Key(key) => format!(".{key}"),
+            Step::Item(position) => format!("[{position}]"),
+        });
+        format!("{} at {}", self.document(), steps.collect::<String>())
+    }
+
     fn then(&self, step: Step) -> Self {
         Self { path: [&self.path[..], &[step]].concat(), ..self.clone() }
     }

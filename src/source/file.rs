@@ -9,7 +9,10 @@ use ipnet::IpNet;
 use serde_yaml::Value;
 
 pub use self::credential::service_name;
-use self::shape::Text;
+pub(super) use self::{
+    credential::{check_inject, header_format, header_name},
+    shape::{Text, present},
+};
 use super::{Loader, Place, Placed, Problem};
 use crate::{
     environment::is_variable_name,
@@ -28,6 +31,11 @@ pub(super) fn read(
     root: &Place,
     folder: Option<&Path>,
 ) -> Result<Vec<Arc<str>>, Problem> {
+    if value.is_null() {
+        return Err(
+            root.error("the file is empty: write `allow: [HOST]`, or `allow: []` for nothing")
+        );
+    }
     let file: shape::File = root.read(value)?;
     if let Some(Text(version)) = file.version.filter(|version| version.0 != "1") {
         let message =

@@ -5,8 +5,10 @@ use std::fmt;
 use super::Place;
 use crate::terminal::Printable;
 
-/// Finding a problem's line takes a pass over its file, so only this many are shown.
+/// How many are shown by a command that is not there to list them.
 const MAX_SHOWN: usize = 25;
+/// Finding a problem's line takes a pass over its file. Past this many bytes, a path has to do.
+const MAX_SEARCHED: usize = 1 << 20;
 
 #[derive(Debug, Clone)]
 pub struct Problem {
@@ -38,24 +40,44 @@ impl Problems {
         self.push(Problem { is_error: false, ..place.error(message) });
     }
 
+    /// Every problem as a line, with whether it is an error.
+    pub fn lines(&self) -> impl Iterator<Item = (bool, String)> {
+        self.0.iter().scan(0, |searched, problem| {
+            let Problem { place, message, is_error } = problem;
+            let line = match *searched > MAX_SEARCHED && place.cost() > 0 {
+                true => Printable(&format!("{}: {message}", place.by_path())).to_string(),
+                false => problem.to_string(),
+            };
+            *searched += place.cost();
+            Some((*is_error, line))
+        })
+    }
+
+    /// The first few as lines, and then how many more there are.
+    pub fn first_lines(&self) -> impl Iterator<Item = String> {
+        let more = self.0.len().checked_sub(MAX_SHOWN).filter(|more| *more > 0);
+        let more = more.map(|more| format!("and {more} more: `standin check` lists them all"));
+        self.lines().take(MAX_SHOWN).map(|(_, line)| line).chain(more)
+    }
+
     pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
         self.0.iter().filter(|problem| !problem.is_error).take(MAX_SHOWN)
     }
 
+    pub fn errors(&self) -> impl Iterator<Item = &Problem> {
+        self.0.iter().filter(|problem| problem.is_error)
+    }
+
     /// The errors, if there are any.
     pub fn check(&self) -> Result<(), Self> {
-        let errors: Vec<_> = self.0.iter().filter(|problem| problem.is_error).cloned().collect();
+        let errors: Vec<_> = self.errors().cloned().collect();
         if errors.is_empty() { Ok(()) } else { Err(Self(errors)) }
     }
 }
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines: Vec<_> = self.0.iter().take(MAX_SHOWN).map(Problem::to_string).collect();
-        if self.0.len() > MAX_SHOWN {
-            lines.push(format!("and {} more", self.0.len() - MAX_SHOWN));
-        }
-        f.write_str(&lines.join("\n"))
+        f.write_str(&self.first_lines().collect::<Vec<_>>().join("\n"))
     }
 }
 

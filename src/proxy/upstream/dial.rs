@@ -115,8 +115,7 @@ impl Dialer {
         let name = target.host.as_str();
         if let Some(proxy) = self.upstream_proxy.as_ref().filter(|_| name != HOST_LOOPBACK) {
             // The corporate proxy resolves names, so only what is known without DNS can be vetted.
-            let is_local = name == "localhost" || name.ends_with(".localhost");
-            if let Some(ip) = target.host.ip().or(is_local.then_some(Ipv4Addr::LOCALHOST.into())) {
+            if let Some(ip) = target.host.known_ip() {
                 self.vet(permit, ip)?;
             }
             return Ok((proxy.connect(target).await?, None));

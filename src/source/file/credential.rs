@@ -63,6 +63,10 @@ pub fn add(
         (None, Some(aws)) => aws.profile.as_deref().map_or(Source::AwsVariables, aws_profile),
         (None, None) => Source::Default { variables: env.clone() },
     };
+    if cfg!(not(feature = "aws")) && entry.aws.is_some() && entry.optional {
+        loader.draft.secret_variables.extend(source.variables());
+        return Ok(service);
+    }
     let kind = kind(&mut entry, place)?;
     if matches!(kind, Kind::Aws(_)) {
         env = vec![AWS_VARIABLES[0].to_owned()];
@@ -245,14 +249,7 @@ fn inject(host: HostPattern, entry: shape::Inject, place: &Place) -> Result<Inje
     let scope = super::scope(host, entry.methods, entry.paths, place)?;
     let header = entry.header.map(|name| header_name(&name, &place.key("header"))).transpose()?;
     let inject = Inject::new(scope, header);
-    if inject.scope.host.to_string().split(':').next() == Some("**") {
-        return Err(place.error("this would send the secret to every host: name the API's host"));
-    }
-    for (key, user) in [("username", &entry.username), ("git", &entry.git)] {
-        if user.as_ref().is_some_and(|user| user.contains(|c: char| c == ':' || c.is_control())) {
-            return Err(place.key(key).error("a user's name cannot hold `:` or a line break"));
-        }
-    }
+    check_inject(&inject.scope.host, [("username", &entry.username), ("git", &entry.git)], place)?;
     if entry.git.is_some() && inject.scope.host.single_host().is_none() {
         return Err(place
             .key("git")
@@ -273,14 +270,31 @@ fn inject(host: HostPattern, entry: shape::Inject, place: &Place) -> Result<Inje
     })
 }
 
-pub(in crate::source) fn header_name(typed: &str, place: &Place) -> Result<HeaderName, Problem> {
+/// Checks an entry's host, and the names of users that it has under these keys.
+pub fn check_inject<const N: usize>(
+    host: &HostPattern,
+    users: [(&str, &Option<String>); N],
+    place: &Place,
+) -> Result<(), Problem> {
+    if host.without_port() == "**" {
+        return Err(place.error("this would send the secret to every host: name the API's host"));
+    }
+    for (key, user) in users {
+        if user.as_ref().is_some_and(|user| user.contains(|c: char| c == ':' || c.is_control())) {
+            return Err(place.key(key).error("a user's name cannot hold `:` or a line break"));
+        }
+    }
+    Ok(())
+}
+
+pub fn header_name(typed: &str, place: &Place) -> Result<HeaderName, Problem> {
     let name = HeaderName::try_from(typed.trim()).ok();
     name.filter(|name| !STRUCTURAL_HEADERS.contains(&name.as_str())).ok_or_else(|| {
         place.error("write the name of a header that carries a key, such as X-Api-Key")
     })
 }
 
-pub(in crate::source) fn header_format(typed: &str, place: &Place) -> Result<String, Problem> {
+pub fn header_format(typed: &str, place: &Place) -> Result<String, Problem> {
     if typed.matches("%s").count() != 1 || HeaderValue::from_str(typed).is_err() {
         return Err(
             place.error("a format is one line with one %s for the secret, such as \"Bearer %s\"")

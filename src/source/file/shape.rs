@@ -195,7 +195,9 @@ pub struct Aws {
 
 /// A key with nothing after it is an empty limit, which is an error. Read as absent, it would be
 /// no limit at all.
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
     T::deserialize(from).map(Some)
 }
 

@@ -1,0 +1,228 @@
+//! Turns a kit's credential, of any version, into one of the policy's.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{grant, network};
+use crate::{
+    environment::is_variable_name,
+    policy::{
+        AWS_VARIABLES, Aws, Credential, Effect, Foreign, HostPattern, Inject, Kind, Ports, Rule,
+        Source,
+    },
+    source::{Loader, Place, Placed, Problem, file, service_name},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a map with `name` or `inject`")]
+pub struct ApiKey {
+    name: Option<String>,
+    inject: Vec<Injection>,
+    /// The variable gets a placeholder either way, since most clients do not start without one.
+    #[serde(rename = "proxyManaged")]
+    _proxy_managed: IgnoredAny,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a map with `domain`, `header` and `format`")]
+pub struct Injection {
+    pub domain: String,
+    pub header: String,
+    pub format: Option<String>,
+    pub username: Option<String>,
+    pub scheme: Option<Scheme>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scheme {
+    Bearer,
+    Basic,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a map with `tokenEndpoint`")]
+pub struct OAuth {
+    #[serde(rename = "tokenEndpoint")]
+    endpoint: Option<Endpoint>,
+    #[serde(rename = "credentialFile")]
+    _credential_file: IgnoredAny,
+    #[serde(rename = "passthrough", alias = "passthroughResponse")]
+    _passthrough: IgnoredAny,
+    #[serde(rename = "resourceHosts")]
+    _resource_hosts: IgnoredAny,
+    #[serde(rename = "responseFields")]
+    _response_fields: IgnoredAny,
+    #[serde(rename = "sentinels")]
+    _sentinels: IgnoredAny,
+    #[serde(rename = "service")]
+    _service: IgnoredAny,
+    #[serde(rename = "skipIfEnv")]
+    _skip_if_env: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map with `host` and `path`")]
+struct Endpoint {
+    host: String,
+    path: Option<String>,
+}
+
+/// A secret that a kit asks for.
+pub struct Wanted {
+    pub service: String,
+    /// All get the placeholder. Only the first is read on the host.
+    pub variables: Vec<String>,
+    pub required: bool,
+    pub injections: Vec<(Injection, Place)>,
+    pub place: Place,
+}
+
+impl Wanted {
+    /// From the shape that versions 2 and 3 share. Its OAuth endpoint is refused on the way.
+    pub fn read(
+        loader: &mut Loader<'_>,
+        service: String,
+        (key, oauth): (Option<ApiKey>, Option<OAuth>),
+        place: &Place,
+    ) -> Result<Self, Problem> {
+        let key = key.unwrap_or_default();
+        let variables: Vec<_> = key.name.into_iter().filter(|name| !name.is_empty()).collect();
+        match oauth {
+            Some(oauth) => oauth.refuse(loader, &place.key("oauth"))?,
+            None if variables.is_empty() && key.inject.is_empty() => {
+                return Err(
+                    place.error("a credential needs `apiKey.name`, `apiKey.inject` or `oauth`")
+                );
+            }
+            None => {}
+        }
+        let injections = place.key("apiKey").items("inject", key.inject).collect();
+        Ok(Self { service, variables, required: false, injections, place: place.clone() })
+    }
+
+    /// Checks its service's name, and makes that known to `--grant`.
+    pub fn register(&self, loader: &mut Loader<'_>) -> Result<Arc<str>, Problem> {
+        let service = service_name(&self.service).map_err(|why| self.place.error(why))?;
+        loader.kits.services.insert(service.clone());
+        Ok(service)
+    }
+
+    pub fn add(self, loader: &mut Loader<'_>) -> Result<(), Problem> {
+        let service = self.register(loader)?;
+        let Self { variables, required, injections, place, .. } = self;
+        let env: Vec<_> = variables.iter().map(|name| name.trim().to_owned()).collect();
+        if !env.iter().all(|name| is_variable_name(name)) {
+            return Err(place.error("a variable's name has only letters, digits and `_`"));
+        }
+        let (mut signed, mut fixed) = (Vec::new(), Vec::new());
+        for (injection, place) in injections {
+            match loader.keep(injection.read(&place)) {
+                Some(Some(Sent::Signed(inject))) => signed.push(inject),
+                Some(Some(Sent::Fixed(inject))) => fixed.push(inject),
+                Some(None) | None => {}
+            }
+        }
+        let variables = vec![env.first().cloned().unwrap_or_else(|| variable_for(&service))];
+        let (env, source, kind, inject) = match (signed.is_empty(), fixed.is_empty()) {
+            (true, true) => {
+                let note =
+                    format!("service `{service}` names no header to fill, so it is left out");
+                loader.draft.notes.warn(&place, note);
+                loader.draft.secret_variables.extend(env);
+                return Ok(());
+            }
+            (true, false) => (env, Source::Default { variables }, Kind::Fixed, fixed),
+            (false, true) if cfg!(not(feature = "aws")) => {
+                let why = "this standin was built without the `aws` feature";
+                loader.draft.notes.warn(&place, format!("service `{service}` is left out: {why}"));
+                loader.draft.secret_variables.extend(AWS_VARIABLES.map(str::to_owned));
+                return Ok(());
+            }
+            (false, true) => {
+                let kind = Kind::Aws(Aws { services: vec!["bedrock".to_owned()] });
+                (vec![AWS_VARIABLES[0].to_owned()], Source::AwsVariables, kind, signed)
+            }
+            (false, false) => {
+                return Err(
+                    place.error("one secret cannot both sign for AWS and fill a header: split it")
+                );
+            }
+        };
+        let prefix = String::new();
+        let asked = Credential { service, env, source, kind, optional: !required, prefix, inject };
+        let item = grant::limit(loader, asked);
+        loader.draft.credentials.push(Placed { item, place });
+        Ok(())
+    }
+}
+
+/// Where the secret of a credential with no variable is read, on a machine with no keychain.
+fn variable_for(service: &str) -> String {
+    format!("STANDIN_SECRET_{}", service.to_ascii_uppercase().replace(['-', '.'], "_"))
+}
+
+enum Sent {
+    Fixed(Inject),
+    Signed(Inject),
+}
+
+impl Injection {
+    /// `None` is a rule that only ties a host to its service.
+    fn read(self, place: &Place) -> Result<Option<Sent>, Problem> {
+        let host = network::host(&self.domain, &place.key("domain"))?;
+        file::check_inject(&host, [("username", &self.username)], place)?;
+        let names_no_header = self.header.trim().is_empty();
+        let is_idle = names_no_header && self.scheme.is_none() && self.username.is_none();
+        let is_signed = self.format.as_ref().is_some_and(|format| format.starts_with("AWS4-"))
+            || (is_idle && is_bedrock(&host));
+        if is_idle && !is_signed {
+            return Ok(None);
+        }
+        let header = (!names_no_header && !is_signed)
+            .then(|| file::header_name(&self.header, &place.key("header")));
+        let inject = Inject::new(host.into(), header.transpose()?);
+        let inject = Inject { foreign: Foreign::Replace, allows: false, ..inject };
+        if is_signed {
+            return Ok(Some(Sent::Signed(inject)));
+        }
+        let format = match (self.scheme, self.format, &self.username) {
+            (Some(_), Some(_), _) => return Err(place.error("give `scheme` or `format`, not both")),
+            (Some(Scheme::Bearer), None, Some(_)) => {
+                return Err(place.error("`scheme: bearer` takes no `username`: remove one"));
+            }
+            (Some(Scheme::Basic), None, None) => {
+                return Err(place.error("`scheme: basic` needs a `username`"));
+            }
+            (Some(Scheme::Bearer), None, None) => "Bearer %s".to_owned(),
+            (None, Some(format), _) => file::header_format(&format, &place.key("format"))?,
+            (_, None, _) => "%s".to_owned(),
+        };
+        Ok(Some(Sent::Fixed(Inject { format, username: self.username, ..inject })))
+    }
+}
+
+fn is_bedrock(host: &HostPattern) -> bool {
+    HostPattern::parse("bedrock*.*.amazonaws.com", &Ports::any())
+        .is_ok_and(|bedrock| bedrock.covers_hosts(host))
+}
+
+impl OAuth {
+    /// Signing in from the sandbox would put real tokens there, so the token endpoint is denied.
+    pub fn refuse(self, loader: &mut Loader<'_>, place: &Place) -> Result<(), Problem> {
+        let Some(Endpoint { host, path }) = self.endpoint else { return Ok(()) };
+        let place = place.key("tokenEndpoint");
+        let path = path.filter(|path| !path.trim().is_empty());
+        let paths = path.map(|path| vec![format!("{}/**", path.trim().trim_end_matches('/'))]);
+        let scope = file::scope(network::host(&host, &place)?, None, paths, &place)?;
+        let note = format!(
+            "the OAuth token endpoint {scope} is refused, since it would hand real tokens to the \
+             sandbox: use an API key, or a long-lived token as `-p claude` does"
+        );
+        loader.draft.notes.warn(&place, note);
+        let rule = Rule { name: "oauth-token-endpoint".into(), ..Rule::new(Effect::Deny, scope) };
+        network::add(loader, rule, place);
+        Ok(())
+    }
+}
