@@ -31,7 +31,7 @@ use self::{
 };
 pub use self::{
     client::{Access, Listener, Role},
-    upstream::Dialer,
+    upstream::{Dialer, UpstreamProxy},
 };
 use crate::{
     credential::Vault,

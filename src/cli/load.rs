@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::start;
 use crate::{
-    credential::{Keeper, Missing, Vault},
+    credential::{FILE_SUFFIX, Keeper, Missing, Seed, Vault},
     environment,
-    policy::{Policy, Terms},
+    policy::{Credential, Policy, Terms},
     proxy::Generation,
-    source::{Draft, Need, Place, Problems, Selection},
+    source::{AUTO, Draft, Need, Place, Placed, Problems, Selection},
 };
 
 pub struct Loaded {
@@ -51,22 +52,8 @@ pub async fn open_secrets(
             );
         }
     }
-    let is_invalid = |service: &Arc<str>| {
-        missing.iter().any(|missing| {
-            missing.is_invalid && terms.credentials[missing.position].service == *service
-        })
-    };
-    let is_found = |service: &Arc<str>| {
-        terms.credentials.iter().any(|c| c.service == *service && c.is_usable())
-    };
-    for need in draft
-        .needs
-        .iter()
-        .filter(|need| !need.services.iter().any(|s| is_found(s) || is_invalid(s)))
-    {
-        let message = unmet(need, &terms, draft);
-        draft.problems.error(&Place::option(&format!("policy {}", need.policy)), message);
-    }
+    check_needs(draft, &terms, &missing);
+    report_withheld(draft);
     for (credential, variable) in &draft.left_out {
         if let Some(key) = credential.env.iter().find(|name| environment::var(name).is_some()) {
             let place = Place::option(&format!("service {}", credential.service));
@@ -77,6 +64,65 @@ pub async fn open_secrets(
         }
     }
     (terms, vault)
+}
+
+/// The terms as they would be with every named secret present. Only the keys of `auto` are looked
+/// for, because they decide what that policy is.
+pub async fn assume_secrets(draft: &mut Draft, selection: &Selection) -> Result<Terms, Problems> {
+    draft.problems.check()?;
+    let mut terms = draft.terms(selection);
+    let (auto, named): (Vec<_>, Vec<_>) =
+        draft.needs.drain(..).partition(|need| need.policy == AUTO);
+    let has =
+        |needs: &[Need], c: &Credential| needs.iter().any(|n| n.services.contains(&c.service));
+    let (mut sought, assumed): (Vec<_>, Vec<_>) =
+        terms.credentials.into_iter().partition(|c| has(&auto, c) && !has(&named, c));
+    let keeper = start::keeper(Seed::random(), &Arc::default());
+    Vault::open(&keeper, &mut sought, &environment::var, None).await;
+    terms.credentials = [sought, assumed].concat();
+    draft.needs = auto;
+    check_needs(draft, &terms, &[]);
+    draft.problems.check().map(|()| terms)
+}
+
+/// A secret that is there but invalid has its own error already.
+fn check_needs(draft: &mut Draft, terms: &Terms, missing: &[Missing]) {
+    let is_found = |(position, credential): &(usize, &Credential)| {
+        credential.is_usable() || missing.iter().any(|m| m.position == *position && m.is_invalid)
+    };
+    let found: Vec<_> = terms.credentials.iter().enumerate().filter(is_found).collect();
+    for need in &draft.needs {
+        if !found.iter().any(|(_, credential)| need.services.contains(&credential.service)) {
+            let message = unmet(need, terms, draft);
+            draft.problems.error(&Place::option(&format!("policy {}", need.policy)), message);
+        }
+    }
+}
+
+/// Says where a kit gets no secret for want of a grant, if the person has that secret or needs it.
+fn report_withheld(draft: &mut Draft) {
+    for Placed { item, place } in &draft.credentials {
+        let names = item.source.variables();
+        let mut names_and_files =
+            names.iter().flat_map(|n| [n.clone(), format!("{n}{FILE_SUFFIX}")]);
+        let is_set = names_and_files.any(|name| environment::var(&name).is_some());
+        for fix in item.inject.iter().filter_map(|inject| inject.unavailable.as_ref()) {
+            let message = format!("service `{}` needs a grant: {fix}", item.service);
+            match (item.is_usable(), item.optional) {
+                (false, false) if is_set => draft.problems.error(place, message),
+                (false, false) => {
+                    let service = &item.service;
+                    let how = format!("export {}, or run `standin secret set {service}`", names[0]);
+                    draft.problems.error(place, format!("{message}. For its secret, {how}"));
+                }
+                (false, true) if is_set => draft.problems.warn(place, message),
+                (true, _) if is_set => {
+                    draft.notes.warn(place, format!("a host is left out: {fix}"))
+                }
+                _ => {}
+            }
+        }
+    }
 }
 
 fn unmet(need: &Need, terms: &Terms, draft: &Draft) -> String {

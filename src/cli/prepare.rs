@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
 };
@@ -51,7 +52,7 @@ pub struct Prepared {
     pub ca: Ca,
     pub roots: Roots,
     pub access: Access,
-    share_folder: std::path::PathBuf,
+    share_folder: PathBuf,
     pub locks: [Lock; 2],
 }
 
@@ -63,23 +64,17 @@ impl Prepared {
         let state_lock = Lock::take(state.path())?;
         let keeper = start::keeper(state.seed(&state_lock)?, metrics);
         let loaded = load::finish(draft, &args.selection, &keeper, None).await?;
-        loaded.draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
+        loaded.draft.problems.first_lines().for_each(|line| tracing::warn!("warning: {line}"));
+        loaded.draft.notes.first_lines().for_each(|line| tracing::info!("note: {line}"));
         let access = Access { networks: args.allow_from.clone(), token: client_token(args)? };
         args.check_exposure(&loaded.generation.policy)?;
         let ca = args.proxy.own_ca()?.map_or_else(|| state.ca(&state_lock), Ok)?;
         let roots = Roots::load(&args.proxy.upstream_ca)?;
 
-        let wanted = args
-            .share
-            .clone()
-            .map_or_else(|| args.folder.under("XDG_CACHE_HOME", ".cache", "--share"), Ok)?;
+        let wanted = args.share_folder()?;
         let share_folder = (fs::create_dir_all(&wanted).and_then(|()| wanted.canonicalize()))
             .map_err(|error| Failure::new(format!("cannot use {}: {error}", wanted.display())))?;
-        if state.path().starts_with(&share_folder) {
-            return Err(Failure::new(
-                "the sandbox would see the CA's key: put --state outside --share",
-            ));
-        }
+        check_apart(state.path(), &share_folder)?;
         let locks = [state_lock, Lock::take(&share_folder)?];
         Ok(Self { state, keeper, loaded, ca, roots, access, share_folder, locks })
     }
@@ -101,7 +96,16 @@ impl Prepared {
     }
 }
 
-fn client_token(args: &Args) -> Result<Option<secrecy::SecretString>, Failure> {
+pub fn check_apart(state: &Path, share: &Path) -> Result<(), Failure> {
+    if state.starts_with(share) {
+        return Err(Failure::new(
+            "the sandbox would see the CA's key: put --state outside --share",
+        ));
+    }
+    Ok(())
+}
+
+pub fn client_token(args: &Args) -> Result<Option<secrecy::SecretString>, Failure> {
     let Some(path) = &args.client_token_file else { return Ok(None) };
     let text = disk::read_text(path, credential::MAX_SECRET as u64).map(Zeroizing::new);
     let text =

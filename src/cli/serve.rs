@@ -98,6 +98,11 @@ impl Args {
         }
     }
 
+    pub fn share_folder(&self) -> Result<PathBuf, Failure> {
+        let default = || self.folder.under("XDG_CACHE_HOME", ".cache", "--share");
+        self.share.clone().map_or_else(default, Ok)
+    }
+
     /// Whoever reaches the proxy can use an `always` secret, or any whose placeholder they have seen.
     pub fn check_exposure(&self, policy: &Policy) -> Result<(), Failure> {
         let is_guarded = !self.allow_from.is_empty() || self.client_token_file.is_some();

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::{
     credential::Vault,
     policy::{Effect, Policy},
+    source::Draft,
     terminal::Printable,
 };
 
@@ -52,6 +53,23 @@ pub fn lines(policy: &Policy, vault: &Vault, most: usize) -> Vec<String> {
         if terms.ask_unlisted { "asks about any other host" } else { "refuses everything else" }
             .to_owned(),
     );
+    lines.iter().map(|line| Printable(line).to_string()).collect()
+}
+
+/// The secrets that go nowhere and why, and the sandbox's other variables.
+pub fn details(policy: &Policy, draft: &Draft) -> Vec<String> {
+    let terms = policy.terms();
+    let unused =
+        terms.credentials.iter().filter(|c| c.optional && !c.is_usable()).filter_map(|c| {
+            let fixes = c.inject.iter().filter_map(|inject| inject.unavailable.as_deref());
+            Some((&c.service, fixes.min_by_key(|fix| fix.len())?.to_owned()))
+        });
+    let waiting = draft.left_out.iter().map(|(c, host)| (&c.service, format!("export {host}")));
+    let mut lines: Vec<_> = (unused.chain(waiting))
+        .map(|(service, fix)| format!("secret {service} is left out: {fix}"))
+        .collect();
+    let names = listed(terms.sandbox_env.keys().cloned(), usize::MAX);
+    lines.extend((!names.is_empty()).then(|| format!("sets in the sandbox: {names}")));
     lines.iter().map(|line| Printable(line).to_string()).collect()
 }
 
