@@ -23,6 +23,7 @@ use crate::{
 const SUMMARY_ITEMS: usize = 200;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Print an object a line
     #[arg(long)]

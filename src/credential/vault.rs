@@ -102,13 +102,19 @@ impl Vault {
 
     /// What to look for in the reply. Take it after the swap, so that it knows what was sent.
     pub fn mask(&self, permit: &Permit<'_>) -> Option<Mask> {
-        let slots = permit.destinations().iter().filter_map(|to| self.slots[to.position].as_ref());
-        Mask::new(slots.map(|slot| &slot.sought))
+        Mask::new(self.sent_to(permit).map(|slot| &slot.sought))
     }
 
     /// Whether replies from the permitted host will be masked.
     pub fn masks(&self, permit: &Permit<'_>) -> bool {
-        permit.destinations().iter().any(|to| self.slots[to.position].is_some())
+        self.sent_to(permit).next().is_some()
+    }
+
+    /// A host that a kit names but that was not granted has no secret to echo, and must not learn
+    /// one by seeing which of its guesses the mask holds back.
+    fn sent_to(&self, permit: &Permit<'_>) -> impl Iterator<Item = &Arc<Slot>> + Clone {
+        let granted = permit.destinations().iter().filter(|to| to.inject.unavailable.is_none());
+        granted.filter_map(|to| self.slots[to.position].as_ref())
     }
 
     pub(super) async fn secret(
