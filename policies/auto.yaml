@@ -1,10 +1,10 @@
 # The default: every model provider whose key is found.
 # AWS access keys open more than models, so they are used only if you name `bedrock`.
 include:
+  - claude
   - azure-openai
   - bedrock-api-key
   - cerebras
-  - claude
   - deepseek
   - google
   - groq

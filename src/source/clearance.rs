@@ -104,7 +104,8 @@ fn add_rules(loader: &mut Loader<'_>, ports: &Ports) -> Vec<String> {
 
 /// The entries of a hosts file, each with its line.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let entries = text.lines().map(|line| line.split('#').next().unwrap_or("").trim());
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let entries = lines.map(|line| line.split('#').next().unwrap_or("").trim());
     (1..).zip(entries).filter(|(_, entry)| !entry.is_empty())
 }
 
@@ -243,8 +244,8 @@ mod tests {
 
     #[test]
     fn a_file_has_an_entry_a_line_and_comments_anywhere() {
-        let entries: Vec<_> = lines("# all\r\n a.test # why\r\n\r\nb.test#c\n").collect();
-        assert_eq!(entries, [(2, "a.test"), (4, "b.test")]);
+        let entries: Vec<_> = lines("# all\r\n a.test # why\r\n\r\nb.test#c\rc.test").collect();
+        assert_eq!(entries, [(2, "a.test"), (4, "b.test"), (5, "c.test")]);
     }
 
     #[test]

@@ -48,16 +48,26 @@ impl Document {
         match parsed {
             Ok(value) => Ok((value, root)),
             Err(error) => {
-                let line = error.location().map(|location| location.line());
-                let hint = line.and_then(|line| text.lines().nth(line - 1)).map_or("", syntax_hint);
-                Err(Place { line, ..root.clone() }.error(format!("{error}{hint}")))
+                // Looking for a line would parse the very text that a limit kept from the parser.
+                let Some(line) = error.location().map(|location| location.line()) else {
+                    return Err(Place::option(root.document()).error(limits::explain(&error)));
+                };
+                let around = text.lines().take(line).skip(line.saturating_sub(2));
+                let hint = syntax_hint(&around.collect::<Vec<_>>());
+                Err(Place { line: Some(line), ..root.clone() }.error(format!("{error}{hint}")))
             }
         }
     }
 }
 
-fn syntax_hint(line: &str) -> &'static str {
-    if line.contains('\t') {
+/// Takes the line of an error, after the one before it, where the cause may be.
+fn syntax_hint(lines: &[&str]) -> &'static str {
+    let line = lines.last().unwrap_or(&"");
+    if lines.iter().any(|line| line.contains('\u{a0}')) {
+        "; there is a no-break space here or just above: type a plain space"
+    } else if line.starts_with("```") {
+        "; remove the ``` lines that came with the text"
+    } else if line.contains('\t') {
         "; YAML is indented with spaces, not tabs"
     } else if [" *.", " **", "[*"].iter().any(|start| line.contains(start)) {
         "; put quotes around a value that starts with `*`"

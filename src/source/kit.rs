@@ -37,7 +37,7 @@ const KINDS: [&str; 5] = ["mixin", "agent", "sandbox", "workload", "set"];
 #[derive(Default)]
 pub(super) struct Kits {
     options: Options,
-    names: Vec<String>,
+    names: Vec<Placed<String>>,
     /// The kits that others build on.
     parents: Vec<Placed<String>>,
     /// Each argument that is declared, as `NAME` and as `KIT.NAME`.
@@ -114,7 +114,7 @@ pub(super) fn read(loader: &mut Loader<'_>, value: Value, root: &Place) -> Resul
         None => name_by_path(Path::new(root.document())),
     };
     kit.retain(|key, _| !INERT.split(' ').any(|inert| key.as_str() == Some(inert)));
-    loader.kits.names.push(name.clone());
+    loader.kits.names.push(Placed { item: name.clone(), place: root.clone() });
     loader.draft.kits.push(root.clone());
     let declared = take(&mut kit, "args", root)?;
     match arguments::resolve(loader, &name, declared, root) {
@@ -169,7 +169,8 @@ pub(super) fn finish(loader: &mut Loader<'_>) {
     // A kit that stopped at an error may not have got as far as its arguments or services.
     let is_whole = draft.problems.check().is_ok();
     for Placed { item: parent, place } in &kits.parents {
-        if !kits.names.contains(parent) && !seen.contains_key(parent) {
+        let is_parent = |kit: &Placed<String>| kit.item == *parent && !kit.place.is_beside(place);
+        if !kits.names.iter().any(is_parent) && !seen.contains_key(parent) {
             let instead = match super::builtin::find(parent) {
                 Ok(_) => format!(", or standin's own policy with `-p {parent}`"),
                 Err(_) => String::new(),

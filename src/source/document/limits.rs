@@ -24,8 +24,22 @@ pub fn check(text: &str) -> Result<(), serde_yaml::Error> {
     if open.any(|open| open > 8 * MAX_DEPTH) {
         return Err(too_deep());
     }
+    // The parser also keeps every value before it yields the first.
+    if [",", "\n", "- "].iter().any(|separator| text.matches(separator).count() > MAX_VALUES) {
+        return Err(too_many());
+    }
     let values = Cell::new(0);
     Count { values: &values, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(text))
+}
+
+/// The parser has its own limit on aliases, which it tells only in words.
+pub fn explain(error: &serde_yaml::Error) -> String {
+    error.to_string().replace("repetition limit exceeded", "its aliases expand too far: use fewer")
+}
+
+fn too_many<E: Error>() -> E {
+    let fix = "use fewer aliases, or split the file";
+    E::custom(format!("it expands to more than {MAX_VALUES} values: {fix}"))
 }
 
 fn too_deep<E: Error>() -> E {
@@ -42,8 +56,7 @@ impl Count<'_> {
     fn add<E: Error>(self, values: usize) -> Result<(), E> {
         self.values.set(self.values.get() + values);
         if self.values.get() > MAX_VALUES {
-            let fix = "use fewer aliases, or split the file";
-            return Err(E::custom(format!("it expands to more than {MAX_VALUES} values: {fix}")));
+            return Err(too_many());
         }
         Ok(())
     }

@@ -226,10 +226,17 @@ fn an_inject_host_is_not_allowed_by_itself_and_a_token_endpoint_never() {
 }
 
 #[test]
-fn a_parent_is_any_kit_of_that_name() {
-    let child = "{ schemaVersion: '1', extends: base }";
+fn a_parent_is_any_other_kit_of_that_name() {
+    let child = "{ schemaVersion: '1', name: base, extends: base }";
     assert!(load(&[child], &Options::default()).problems.to_string().contains("the kit `base`"));
     loaded(&[child, "{ schemaVersion: '2', name: base }"], &Options::default());
+}
+
+#[test]
+fn a_limit_that_another_policy_makes_moot_is_only_a_warning() {
+    let entry = "{ runtime: { allow: [{ hosts: [api.openai.com], methods: [GET] }] } }";
+    let draft = loaded(&[&v3(&network(2, entry)), "include: [openai]"], &Options::default());
+    assert!(draft.problems.to_string().contains("this limits nothing"));
 }
 
 #[test]
@@ -242,6 +249,9 @@ fn mistakes_are_named() {
     let key = |injection| v2_key("a", "A", injection);
     let long = "x".repeat(100_000);
     for (kit, expected) in [
+        ("kind:\u{a0}mixin\nname: a".to_owned(), "no-break space"),
+        ("```yaml\nkind: mixin\n```".to_owned(), "remove the ``` lines"),
+        (format!("kind: {}", "[".repeat(1 << 20)), "kit0.yaml: values nest"),
         ("kind: mixin".to_owned(), "needs `schemaVersion`"),
         ("schemaVersion: '4'".to_owned(), "not \"4\""),
         ("schemaVersion: '2'\nnetwork: {}".to_owned(), "kit0.yaml:2: unknown field `network`"),
