@@ -55,7 +55,7 @@ impl Args {
         match (self.shows(line), self.json) {
             (false, _) => Ok(()),
             (true, true) => output::json(line),
-            (true, false) => output::line(text::request(line)),
+            (true, false) => output::line(text::request(&text::time(&line.time), line)),
         }
     }
 

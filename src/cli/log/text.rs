@@ -30,6 +30,10 @@ pub fn time(rfc3339: &str) -> String {
     rfc3339.split_once('.').map_or_else(|| rfc3339.to_owned(), |(whole, _)| format!("{whole}Z"))
 }
 
+pub fn time_of_day(rfc3339: &str) -> String {
+    time(rfc3339.split_once('T').map_or(rfc3339, |(_, after)| after))
+}
+
 pub fn authority(host: Option<&str>, port: Option<u16>) -> String {
     match host.zip(port) {
         Some((host, port)) if host.contains(':') => format!("[{host}]:{port}"),
@@ -39,7 +43,7 @@ pub fn authority(host: Option<&str>, port: Option<u16>) -> String {
 }
 
 /// The outcome comes before the path, which may be long enough to push it out of sight.
-pub fn request(line: &Line<'_>) -> String {
+pub fn request(when: &str, line: &Line<'_>) -> String {
     let status = line.status.map_or(NOTHING.to_owned(), |status| status.to_string());
     let why = match (&line.reason, &*line.services) {
         (Some(reason), _) => reason.to_string(),
@@ -48,8 +52,7 @@ pub fn request(line: &Line<'_>) -> String {
     };
     let tool = line.tool.as_ref().map(|tool| format!(" tool {tool}")).unwrap_or_default();
     let text = format!(
-        "{}  {:5} {status:3} {why:21} {} {}{}{tool}",
-        time(&line.time),
+        "{when}  {:5} {status:3} {why:21} {} {}{}{tool}",
         line.decision.as_str(),
         line.method.as_deref().unwrap_or(NOTHING),
         authority(line.host.as_deref(), line.port),

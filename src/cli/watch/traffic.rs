@@ -95,7 +95,8 @@ fn may_grow(log: &Path, state: &Path) -> bool {
 impl Recent {
     fn add(&mut self, line: &Line<'_>) {
         self.counts.add(line.decision);
-        self.requests.push_front((line.decision, text::request(line)));
+        let request = text::request(&text::time_of_day(&line.time), line);
+        self.requests.push_front((line.decision, request));
         self.requests.truncate(KEPT);
         if line.decision == Decision::Deny {
             let refusal = format!(
