@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{STATE, audit_line, objects};
-use crate::harness::Scratch;
+use crate::harness::{Ran, Scratch, eventually};
 
 /// Lays out a run's folder, and gives it open.
 fn past_run(scratch: &Scratch, id: &str, status: Option<u8>, days_ago: u64) -> File {
@@ -49,4 +49,31 @@ async fn runs_are_listed_newest_first_and_clean_spares_the_recent_and_the_runnin
     assert_eq!(ids(&["clean", "--older-than", "1h"]).await, ["3"]);
     assert_eq!(ids(&["clean", "--all"]).await, ["4"]);
     assert_eq!(ids(&["runs"]).await, ["1"]);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_real_run_is_listed_answered_and_drafted_from() {
+    let scratch = Scratch::new();
+    scratch.write("policy.yaml", "ask: [forge.example]");
+    let project =
+        scratch.write("project/agent", "curl https://ads.example https://forge.example; exit 7");
+    let mut run = scratch.standin(&["run", "-p", "../policy.yaml", "--", "sh", "agent"]);
+    let listed = async |args| objects(&scratch.run(args).await.success()).pop();
+    let person = async {
+        let pending =
+            eventually("a request to wait", async || listed(&["pending", "--json"]).await);
+        let pending = pending.await;
+        assert_eq!(listed(&["runs", "--json"]).await.unwrap()["running"], true);
+        scratch.run(&["reject", pending["id"].as_str().unwrap()]).await.success();
+    };
+    let (ran, ()) = tokio::join!(Ran::of(run.current_dir(project.parent().unwrap())), person);
+    ran.failure(7);
+
+    let run = listed(&["runs", "--json"]).await.unwrap();
+    let facts = json!([run["command"], run["status"], run["running"], run["refused"]]);
+    assert_eq!(facts, json!([["sh", "agent"], 7, false, 2]));
+    let draft = scratch.run(&["suggest", "--run", run["id"].as_str().unwrap()]).await.success();
+    assert!(draft.contains(r#"- host: "ads.example:443""#), "{draft}");
+    assert!(draft.contains("# Left out: forge.example:443"), "{draft}");
 }
