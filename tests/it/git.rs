@@ -8,7 +8,7 @@ use http::Response;
 use crate::harness::{Body, Corporate, Origin, Ran, SECRET, Scratch, Seen, Setup, Speaks, body};
 
 /// `git http-backend`, for whoever has the real key.
-fn backend(server: &Scratch, seen: &Seen) -> Response<Body> {
+pub fn backend(server: &Scratch, seen: &Seen) -> Response<Body> {
     let expected = format!("Basic {}", BASE64_STANDARD.encode(format!("x-access-token:{SECRET}")));
     if seen.header("authorization") != Some(&expected) {
         return Response::builder()
