@@ -2,6 +2,7 @@
 //!
 //! A [`Job`] says what to run and what it must not see. [`Confinement::run`] runs it so that the
 //! proxy is its only way out, or fails before the command has started.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "some of it only Linux needs"))]
 
 mod child;
 mod error;

@@ -103,7 +103,7 @@ pub fn run(args: Args) -> Outcome {
         let status = ended.as_ref().map_or_else(|failure| failure.status, |ending| ending.status());
         let log = args.proxy.audit.clone().unwrap_or_else(|| run.folder.join(AUDIT_LOG));
         let closed = [start::close_audit(&reporter), run.end(status).map_err(Failure::from)];
-        messages::sum_up(&reporter.notices, &log);
+        messages::sum_up(&reporter.notices, &log, &args.selection);
         // They are only told: the command's status matters more to the caller.
         for failure in closed.into_iter().filter_map(Result::err) {
             tracing::error!("{}", failure.message);

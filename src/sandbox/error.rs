@@ -33,6 +33,10 @@ pub enum Error {
     )]
     HardLinked(PathBuf),
     #[error(
+        "the command would get the secret file {0:?} as its input. Name the file in the policy instead"
+    )]
+    SecretInput(PathBuf),
+    #[error(
         "the working folder is inside {0:?}, which is hidden from the command. Run from another \
          folder"
     )]

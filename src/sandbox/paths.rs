@@ -6,7 +6,8 @@ mod trail;
 
 use std::{
     collections::BTreeSet,
-    os::unix::fs::MetadataExt,
+    fs::{File, Metadata},
+    os::{fd::AsFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -66,10 +67,11 @@ impl Paths {
         }
         for path in &named.secret_files {
             let file = paths.follow(path).end;
-            if file.metadata().is_ok_and(|file| file.is_file() && file.nlink() > 1) {
-                return Err(Error::HardLinked(file));
+            match file.metadata().ok().filter(Metadata::is_file) {
+                Some(found) if found.nlink() > 1 => return Err(Error::HardLinked(file)),
+                Some(found) if is_standard_input(&found) => return Err(Error::SecretInput(file)),
+                _ => paths.secret_files.extend(paths.hidden.get(&file).cloned()),
             }
-            paths.secret_files.insert(file);
         }
         for path in &named.policy_files {
             let trail = paths.follow(path);
@@ -109,12 +111,20 @@ impl Paths {
     }
 
     fn hide(&mut self, trail: Trail) {
-        // Pointing a setting at /dev/null is a common way to say that there is no such file.
-        if trail.end != Path::new("/dev/null") {
+        // Neither is a file: /dev/null says that there is none, and a pipe's name leads into /proc.
+        if trail.end != Path::new("/dev/null") && !trail.end.starts_with("/proc") {
             self.links.extend(trail.links);
             self.hidden.insert(trail.end);
         }
     }
+}
+
+fn is_standard_input(file: &Metadata) -> bool {
+    let input = std::io::stdin()
+        .as_fd()
+        .try_clone_to_owned()
+        .and_then(|input| File::from(input).metadata());
+    input.is_ok_and(|input| (input.dev(), input.ino()) == (file.dev(), file.ino()))
 }
 
 #[cfg(test)]

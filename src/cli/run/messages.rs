@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::report::Notices;
+use crate::{policy::Reason, report::Notices, source::Selection};
 
 const FILE: &str = "messages.log";
 const SUMMARY_ITEMS: usize = 10;
@@ -35,15 +35,20 @@ pub fn restore() {
 }
 
 /// Lists the commonest refusals and failures, each with its fix.
-pub fn sum_up(notices: &Notices, audit_log: &Path) {
+pub fn sum_up(notices: &Notices, audit_log: &Path, selection: &Selection) {
     let (mut notices, untold) = notices.tally();
     notices.sort_by_key(|(_, count)| Reverse(*count));
     let rest = notices.split_off(notices.len().min(SUMMARY_ITEMS));
-    for (notice, count) in notices {
+    for (notice, count) in &notices {
         match count {
             1 => tracing::warn!("{notice}"),
             _ => tracing::warn!("{count} times {notice}"),
         }
+    }
+    let suggests_allow =
+        notices.iter().any(|(notice, _)| notice.reason == Reason::HostNotAllowed.code());
+    if suggests_allow && selection.policies.is_empty() && selection.allow.is_empty() {
+        tracing::warn!("--allow replaces the default policy, so add `-p auto` beside it");
     }
     let more = untold + rest.iter().map(|(_, count)| count).sum::<u64>();
     if more > 0 {

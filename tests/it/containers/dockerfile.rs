@@ -39,4 +39,7 @@ fn the_image_serves_as_an_ordinary_user_and_checks_its_health_without_a_shell() 
 
     let with_no_proxy = machine.bare(&format!("{run} --rm standin health"));
     assert_eq!(with_no_proxy.status, Some(1), "{with_no_proxy:#?}");
+
+    let nested = "standin run --allow a.example --audit /tmp/audit -- standin --version";
+    machine.bare(&format!("{run} --rm {nested}")).assert_refused("This is a container");
 }

@@ -71,6 +71,20 @@ fn a_secret_in_a_folder_of_its_own_stays_hidden_when_it_is_rotated() {
 }
 
 #[test]
+fn a_secret_on_standard_input_does_not_reach_the_command() {
+    as_both_users(|machine| {
+        machine.write("key", KEY);
+        machine.write(
+            "rules/policy.yaml",
+            &POLICY.replace("inject", "from: { file: /dev/stdin }, inject"),
+        );
+        let run = "standin run -p rules/policy.yaml -- cat - /dev/stdin";
+        assert_eq!(machine.bare(&format!("cat key | {run}")).success(), "");
+        machine.bare(&format!("{run} < key")).assert_refused("as its input");
+    });
+}
+
+#[test]
 fn the_state_folder_is_hidden() {
     as_both_users(|machine| {
         machine.write("../.local/state/standin/default/ca.key", "made-up");

@@ -93,3 +93,11 @@ fn refusals_are_summed_up_at_exit_with_the_flags_that_would_allow_them() {
       fix: --allow a.example
     ");
 }
+
+#[test]
+fn the_summary_says_how_to_keep_the_default_policy() {
+    let machine = Machine::new(User::Ordinary);
+    let run =
+        machine.bare(&format!("ANTHROPIC_API_KEY={KEY} standin run -- curl -s https://a.example"));
+    assert!(run.stderr.contains("--allow a.example") && run.stderr.contains("-p auto"), "{run:#?}");
+}
