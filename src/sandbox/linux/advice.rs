@@ -7,10 +7,11 @@ const OTHERWISE: &str = "Or use --image IMAGE to run it in a container, or --unc
 
 pub fn for_this_machine() -> String {
     let binary = std::env::current_exe().unwrap_or_else(|_| "standin".into());
-    advise(Path::new("/"), &binary)
+    // Podman's marker file is missing from a read-only container, but its variable is set.
+    advise(Path::new("/"), &binary, crate::environment::var("container").is_some())
 }
 
-fn advise(root: &Path, binary: &Path) -> String {
+fn advise(root: &Path, binary: &Path, known_container: bool) -> String {
     let setting_is = |name: &str, value: &str| {
         let found = std::fs::read_to_string(root.join("proc/sys").join(name));
         found.is_ok_and(|found| found.trim() == value)
@@ -21,7 +22,7 @@ fn advise(root: &Path, binary: &Path) -> String {
         "This looks like the sandbox of another `standin run`, and they do not nest. Run the \
          command by itself."
             .to_owned()
-    } else if in_container.iter().any(|marker| root.join(marker).exists()) {
+    } else if known_container || in_container.iter().any(|marker| root.join(marker).exists()) {
         "This is a container, whose engine forbids new namespaces. Run `standin serve` beside it \
          as a sidecar: see docs/containers.md."
             .to_owned()
@@ -59,7 +60,7 @@ mod tests {
             let file = root.path().join(file);
             std::fs::create_dir_all(file.parent().unwrap()).unwrap();
             std::fs::write(file, text).unwrap();
-            let advice = advise(root.path(), Path::new("/opt/standin"));
+            let advice = advise(root.path(), Path::new("/opt/standin"), false);
             assert!(advice.contains(expected) && advice.contains("--unconfined"), "{advice}");
         }
     }
