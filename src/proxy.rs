@@ -2,12 +2,14 @@
 //! holds the one dialer and the pool.
 
 pub mod approval;
+mod batch;
 mod clearance;
 mod client;
 pub mod control;
+mod dialect;
 mod exchange;
 pub mod health;
-mod mcp;
+pub mod mcp;
 mod rate;
 mod relay;
 mod stop;

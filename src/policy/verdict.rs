@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use http::{HeaderMap, HeaderName, Method};
+use http::{HeaderMap, HeaderName, Method, request::Parts};
 use smallvec::SmallVec;
 
 use super::{
@@ -23,6 +23,20 @@ pub enum Action<'a> {
     /// Bytes that standin does not read.
     Tunnel,
     Request(Request<'a>),
+}
+
+impl<'a> Action<'a> {
+    pub fn request(head: &'a Parts, tls: bool, websocket: bool) -> Self {
+        let (path, query) = (head.uri.path(), head.uri.query());
+        Self::Request(Request {
+            tls,
+            method: &head.method,
+            path,
+            query,
+            headers: &head.headers,
+            websocket,
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -15,6 +15,7 @@ pub use self::{head::Via, reply::Reply};
 use super::{
     Generation, Proxy,
     approval::Ask,
+    dialect::Dialect,
     mcp,
     relay::{Basis, Relay},
     stop::{Failure, Stop},
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::{
     credential::{mask, swap::Plan},
-    policy::{self, Action, Authority, Permit, Reason, Rule, Verdict},
+    policy::{Action, Authority, Permit, Reason, Rule, Verdict},
     report::Entry,
 };
 
@@ -56,30 +57,21 @@ pub async fn exchange(
     request: Request<Incoming>,
 ) -> (Response<Reply>, Option<Box<Relay>>) {
     let mut entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
-    let outcome = match Exchange::read(proxy, via, request, &mut entry) {
-        Ok(mut exchange) => exchange.run().await.or_else(|stop| exchange.tell_model(stop)),
-        Err(stop) => Err(stop),
+    let mut exchange = match Exchange::read(proxy, via, request, &mut entry) {
+        Ok(exchange) => exchange,
+        Err(stop) => return (Reply::stopped(&stop, entry), None),
     };
-    match outcome {
+    match exchange.run().await.or_else(|stop| exchange.tell_model(stop)) {
         Ok(Outcome::Replied(reply)) => (reply.map(|content| Reply::new(content, entry)), None),
         Ok(Outcome::Switched(reply, switched)) => {
             let (upstream, basis) = *switched;
             (reply.map(|()| Reply::empty()), Some(Box::new(Relay { upstream, entry, basis })))
         }
-        Err(stop) => (Reply::stopped(&stop, entry), None),
+        Err(stop) => {
+            let dialect = Dialect::of(&exchange.head.headers);
+            (Reply::stopped_in(dialect, &stop, entry), None)
+        }
     }
-}
-
-pub fn action(head: &Parts, tls: bool, websocket: bool) -> Action<'_> {
-    let (path, query) = (head.uri.path(), head.uri.query());
-    Action::Request(policy::Request {
-        tls,
-        method: &head.method,
-        path,
-        query,
-        headers: &head.headers,
-        websocket,
-    })
 }
 
 impl<'a> Exchange<'a> {
@@ -116,7 +108,7 @@ impl<'a> Exchange<'a> {
             let generation = self.proxy.generation();
             let permit = match generation
                 .policy
-                .decide(&self.target, action(&self.head, self.tls, self.offer.websocket))
+                .decide(&self.target, Action::request(&self.head, self.tls, self.offer.websocket))
             {
                 Verdict::Allow(permit) => permit,
                 Verdict::Ask(question) if self.is_approved => question.approved(),

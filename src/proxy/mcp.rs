@@ -135,7 +135,7 @@ impl Messages {
 
     /// A refused call as a JSON-RPC error, which reaches the model where an HTTP error would only
     /// break the client's transport.
-    pub fn answer(&self, stop: &Stop, entry: &mut Entry) -> Option<Response<Bytes>> {
+    pub(super) fn answer(&self, stop: &Stop, entry: &mut Entry) -> Option<Response<Bytes>> {
         let is_for_model = matches!(stop, Stop::Refused(refusal) if matches!(refusal.reason, Reason::ToolNotAllowed | Reason::NotApproved));
         let error = json!({ "code": ERROR_CODE, "message": stop.for_agent(), "data": { "reason": stop.code() } });
         let errors: Vec<_> = self

@@ -14,14 +14,14 @@ pub struct Rates(Mutex<HashMap<String, VecDeque<Instant>>>);
 impl Rates {
     /// Counts a request against every limit of `rules`, or against none if one is used up.
     pub fn take(&self, rules: &[&Rule], now: impl FnOnce() -> Instant) -> Result<(), Refusal> {
+        if rules.iter().all(|rule| rule.rate.is_none()) {
+            return Ok(());
+        }
         let keyed = rules.iter().filter_map(|rule| {
             let rate = rule.rate?;
             Some((format!("{} {} {rate}", rule.name, rule.scope), (rate, *rule)))
         });
         let limits: HashMap<String, (Rate, &Rule)> = keyed.collect();
-        if limits.is_empty() {
-            return Ok(());
-        }
         let (mut counts, now) = (self.0.lock(), now());
         let waits = limits.iter().filter_map(|(key, (rate, rule))| {
             let times = counts.get_mut(key)?;

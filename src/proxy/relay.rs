@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::{InspectReader, InspectWriter};
 
-use super::{Generation, Proxy, exchange, stop::Stop, upstream::Switched};
+use super::{Generation, Proxy, stop::Stop, upstream::Switched};
 use crate::{
     policy::{Action, Authority, Reason, Refusal, Verdict},
     report::{Entry, Traffic},
@@ -92,7 +92,7 @@ impl Basis {
         let action = self
             .upgrade
             .as_ref()
-            .map_or(Action::Tunnel, |(head, tls)| exchange::action(head, *tls, true));
+            .map_or(Action::Tunnel, |(head, tls)| Action::request(head, *tls, true));
         let permit = match generation.policy.decide(&self.target, action) {
             Verdict::Allow(permit) => permit,
             Verdict::Ask(question) if self.was_approved => question.approved(),

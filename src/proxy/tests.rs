@@ -13,7 +13,7 @@ use crate::{
     credential::{Keeper, Seed},
     report::{Audit, AuditTarget},
     source::{Draft, Selection},
-    tls::Ca,
+    tls::{Ca, Roots},
 };
 
 async fn serve(listener: TcpListener) -> JoinHandle<io::Result<()>> {
@@ -24,12 +24,10 @@ async fn serve(listener: TcpListener) -> JoinHandle<io::Result<()>> {
     let keeper = Keeper { seed: Seed::random(), on_masked: Arc::new(|_| {}) };
     let (vault, _) = Vault::open(&keeper, &mut [], &|_| None, None).await;
     let pem = Ca::generate(SystemTime::now()).unwrap();
-    let tls = rustls::ClientConfig::builder()
-        .with_root_certificates(rustls::RootCertStore::empty())
-        .with_no_client_auth();
+
     let setup = Setup {
         leaves: Leaves::new(Ca::from_pem(&pem, &pem, SystemTime::now()).unwrap()).unwrap(),
-        dialer: Dialer::new(tls.into(), None, Vec::new()),
+        dialer: Dialer::new(Roots::default().client_config(), None, Vec::new()),
         reporter: Reporter::new(
             Audit::open(AuditTarget::Appended("/dev/null".into())).unwrap(),
             Arc::default(),

@@ -31,7 +31,6 @@ use crate::policy::Authority;
 
 /// The size of a head, both ways. Large tokens exceed HTTP/2's customary 16 KiB.
 pub const MAX_HEAD: usize = 128 << 10;
-pub const MAX_HEADERS: usize = 256;
 
 pub type Link = Either<Wire, Box<TlsStream<Wire>>>;
 

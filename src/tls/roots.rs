@@ -22,6 +22,7 @@ pub struct RootsError {
     cause: String,
 }
 
+#[derive(Default)]
 pub struct Roots(Vec<CertificateDer<'static>>);
 
 impl Roots {

@@ -55,6 +55,30 @@ async fn an_unlisted_host_is_refused_inside_tls_with_no_dial() {
 }
 
 #[tokio::test]
+async fn grpc_s3_and_gh_clients_get_the_reason_in_a_form_that_they_show() {
+    let standin = Setup::new().args(&["--allow", "docs.example"]).start().await;
+    let mut client = standin.client_of("evil.example:443", Speaks::Http2).await;
+    let message = "standin: evil.example:443 is not an allowed host (host_not_allowed)";
+
+    let grpc = client.send(post("/").header("content-type", "application/grpc+proto")).await;
+    assert_eq!(
+        (grpc.header("grpc-status"), grpc.header("grpc-message"), grpc.text()),
+        (Some("7"), Some(message), "")
+    );
+    let s3 = get("/")
+        .header("user-agent", "Boto3/1")
+        .header("authorization", "AWS4-HMAC-SHA256 Credential=a/1/r/s3/aws4_request");
+    let expected =
+        format!("<Error><Code>host_not_allowed</Code><Message>{message}</Message></Error>\n");
+    assert_eq!(client.send(s3).await.text(), expected);
+    let gh = client.send(get("/").header("user-agent", "GitHub CLI 2")).await;
+    assert_eq!(
+        (gh.outcome(), gh.header("content-type")),
+        ((403, "host_not_allowed"), Some("application/json"))
+    );
+}
+
+#[tokio::test]
 async fn other_ports_are_refused_at_connect_and_a_client_that_distrusts_us_is_still_logged() {
     let origin = Origin::start(Speaks::Http1).await;
     let standin = Setup::policy("allow: ['docs.example']").start().await;

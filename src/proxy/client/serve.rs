@@ -28,9 +28,10 @@ use super::connect::{self, Next};
 use crate::{
     proxy::{
         Proxy,
+        batch::Batched,
         exchange::{self, Reply, Via},
         stop::{Failure, Stop},
-        upstream::{MAX_HEAD, MAX_HEADERS},
+        upstream::MAX_HEAD,
         wire::Wire,
     },
     report::Entry,
@@ -112,7 +113,6 @@ pub async fn http1<Io: AsyncRead + AsyncWrite + Unpin>(
         (http1::Builder::new().timer(TokioTimer::new()))
             .header_read_timeout(if is_inside { IDLE_TIMEOUT } else { OPENING_TIMEOUT })
             .max_header_size(MAX_HEAD)
-            .max_headers(MAX_HEADERS)
             .serve_connection(TokioIo::new(&mut *io), service),
     );
     let outcome = match session.proxy.draining.run_until_cancelled(&mut *connection).await {
@@ -149,6 +149,7 @@ pub async fn http2<Io: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
     io: Io,
 ) {
     let service = service_fn(|request| Box::pin(session.clone().answer(request)));
+    let (io, batch) = Batched::pair(io);
     // With a window for every stream at once, one stalled upload holds up no other.
     let mut connection = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(MAX_STREAMS)
@@ -164,12 +165,12 @@ pub async fn http2<Io: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
     };
     tokio::select! {
         biased;
-        _ = &mut connection => {}
+        _ = batch.drive(&mut connection) => {}
         () = stays_unused => {}
         () = session.proxy.draining.cancelled() => {
             if session.has_requests() {
                 Pin::new(&mut connection).graceful_shutdown();
-                let _ = connection.await;
+                let _ = batch.drive(&mut connection).await;
             }
         }
     }

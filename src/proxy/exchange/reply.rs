@@ -14,6 +14,7 @@ use hyper::body::{Body, Frame, SizeHint};
 use crate::{
     credential::mask::Masked,
     proxy::{
+        dialect::Dialect,
         stop::{Failure, Stop},
         upstream::Download,
     },
@@ -50,9 +51,21 @@ impl Reply {
         Self { content: Content::default(), entry: None }
     }
 
+    pub fn stopped(stop: &Stop, entry: Box<Entry>) -> Response<Self> {
+        Self::stopped_in(None, stop, entry)
+    }
+
     /// The reply carries the stop among its extensions.
-    pub fn stopped(stop: &Stop, mut entry: Box<Entry>) -> Response<Self> {
-        let mut reply = stop.answer(&mut entry).map(|text| Self::new(Content::Own(text), entry));
+    pub fn stopped_in(
+        dialect: Option<Dialect>,
+        stop: &Stop,
+        mut entry: Box<Entry>,
+    ) -> Response<Self> {
+        let mut reply = stop.answer(&mut entry);
+        if let Some(dialect) = dialect {
+            dialect.translate(stop, &mut reply);
+        }
+        let mut reply = reply.map(|text| Self::new(Content::Own(text), entry));
         reply.extensions_mut().insert(stop.clone());
         reply
     }

@@ -20,10 +20,11 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 
-use super::{
-    Answered, Download, Link, MAX_HEADERS, Setback, Switched, Upload, failed, pool::Origin, upload,
-};
+use super::{Answered, Download, Link, Setback, Switched, Upload, failed, pool::Origin, upload};
 use crate::{header::has_item, policy::Authority, proxy::stop::Stop};
+
+/// Some sites set more cookies than hyper's default of 100 allows.
+const MAX_HEADERS: usize = 256;
 
 pub struct Connection {
     pub sender: http1::SendRequest<Upload>,

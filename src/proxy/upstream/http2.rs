@@ -14,7 +14,10 @@ use http::{Request, Version, request::Parts};
 use hyper::body::{Body, Frame};
 
 use super::{Answered, Download, Link, MAX_HEAD, Setback, Upload, failed, upload};
-use crate::{policy::Authority, proxy::stop::Stop};
+use crate::{
+    policy::Authority,
+    proxy::{batch::Batched, stop::Stop},
+};
 
 /// What a stream whose reader has stalled can hold in memory.
 const STREAM_WINDOW: u32 = 2 << 20;
@@ -39,6 +42,7 @@ impl Connection {
     /// Returns once the origin has said how many streams it takes.
     pub async fn start(link: Link, target: &Authority) -> Result<Self, Stop> {
         give_up_on_silence(&link);
+        let (link, batch) = Batched::pair(link);
         let handshake = (h2::client::Builder::new().enable_push(false).initial_max_send_streams(0))
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
@@ -48,13 +52,13 @@ impl Connection {
             .handshake(link);
         let (sender, mut connection) =
             handshake.await.map_err(|error| failed(target, describe(&error)))?;
-        let settled = poll_fn(|cx| match Pin::new(&mut connection).poll(cx) {
+        let settled = poll_fn(|cx| match batch.poll_turn(&mut connection, cx) {
             Poll::Ready(_) => Poll::Ready(Err(failed(target, "it closed the connection at once"))),
             Poll::Pending if sender.current_max_send_streams() > 0 => Poll::Ready(Ok(())),
             Poll::Pending => Poll::Pending,
         });
         settled.await?;
-        tokio::spawn(connection);
+        tokio::spawn(async move { batch.drive(&mut connection).await });
         Ok(Self { sender, streams: Arc::new(()) })
     }
 

@@ -91,7 +91,7 @@ async fn a_profile_is_read_through_the_real_cli_which_also_works_as_a_client() {
     assert_eq!(lab.run("", script).await.success(), "hello\n");
     let script = "aws s3 ls --region eu-west-1 --endpoint-url https://$host";
     let shown = lab.run("refused.example", script).await.stderr;
-    assert!(shown.contains("(403)"), "{shown}");
+    assert!(shown.contains(REASON), "{shown}");
 }
 
 #[tokio::test]

@@ -34,5 +34,5 @@ async fn gh() {
     let user = |_: &Seen| typed("application/json", body(r#"{"login": "agent"}"#));
     let lab = Lab::demanding_key(Setup::policy(policy).env("GH_TOKEN", SECRET), user).await;
     let script = "gh api https://$host/user --jq .login";
-    assert_eq!(lab.check("api.github.com", script, "403").await, "agent\n");
+    assert_eq!(lab.check("api.github.com", script, REASON).await, "agent\n");
 }

@@ -7,6 +7,7 @@ use super::*;
 use crate::{
     policy::{Action, Authority, Policy, Verdict},
     source::{Draft, Selection},
+    tls::Roots,
 };
 
 const DEAD: [&str; 2] = ["2606:4700::dead", "1.0.0.1"];
@@ -44,11 +45,10 @@ async fn dial(rules: &str, target: &str, answer: &[&str]) -> (String, Vec<String
     let answer = answer.iter().map(|ip| ip.parse().unwrap()).collect();
     let network =
         Box::new(Fake { answer, server: server.local_addr().unwrap(), events: events.clone() });
-    let tls = ClientConfig::builder()
-        .with_root_certificates(rustls::RootCertStore::empty())
-        .with_no_client_auth();
+
     let own_listeners = vec!["0.0.0.0:19998".parse().unwrap()];
-    let dialer = Dialer { network, ..Dialer::new(tls.into(), None, own_listeners) };
+    let dialer =
+        Dialer { network, ..Dialer::new(Roots::default().client_config(), None, own_listeners) };
 
     let draft = Draft::from_text(
         "test",
