@@ -13,3 +13,5 @@ credentials:
         methods: [POST]
         paths: ["/v1/messages", "/v1/messages/count_tokens"]
         safe: true
+      # Claude Code will not start for the first time unless this answers.
+      - { host: platform.claude.com, methods: [GET], paths: [/v1/oauth/hello] }
