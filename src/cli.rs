@@ -4,6 +4,7 @@ mod approve;
 mod check;
 mod clean;
 mod clearance;
+mod completions;
 mod ensure;
 mod explain;
 mod health;
@@ -11,6 +12,7 @@ mod listen;
 mod load;
 mod log;
 mod logging;
+mod man;
 mod options;
 mod output;
 mod pending;
@@ -84,6 +86,10 @@ enum Command {
     Reject(reject::Args),
     /// Have a running proxy read its policy again
     Reload(reload::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Print the man page
+    Man(man::Args),
     /// Exit with 0 if a proxy is ready, for an image's health check
     #[command(hide = true)]
     Health(health::Args),
@@ -137,6 +143,8 @@ pub fn main() -> ExitCode {
         Command::Approve(args) => approve::run(args),
         Command::Reject(args) => reject::run(args),
         Command::Reload(args) => reload::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man(args) => man::run(args),
         Command::Health(args) => health::run(args),
         #[cfg(target_os = "linux")]
         Command::SandboxInit(args) => sandbox_init::run(args),

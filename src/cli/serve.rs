@@ -31,7 +31,7 @@ use crate::{
     policy::{Credential, Policy},
     proxy::{Role, control},
     report::Reporter,
-    source::Selection,
+    source::{AUTO, Selection},
 };
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 19998);
@@ -144,6 +144,7 @@ async fn serve(args: Args, kept_reporter: &mut Option<Arc<Reporter>>) -> Outcome
 
     let Prepared { state, keeper, loaded, ca, roots, access, locks: _locks, .. } = prepared;
     let reporter = kept_reporter.insert(args.proxy.reporter(state.path(), metrics)?).clone();
+    let is_auto = args.selection.policies.is_empty() && loaded.draft.names == [AUTO];
     let summary =
         summary::lines(&loaded.generation.policy, &loaded.generation.vault, SUMMARY_ITEMS);
     let listeners = addresses.iter().filter_map(Address::tcp).collect();
@@ -176,6 +177,11 @@ async fn serve(args: Args, kept_reporter: &mut Option<Arc<Reporter>>) -> Outcome
         proxy.log_as_clearance(&addresses[0]);
     }
     summary.iter().for_each(|line| tracing::info!("{line}"));
+    if is_auto {
+        tracing::info!(
+            "that is the policy `auto`: to allow more and keep it, pass -p auto --allow HOST"
+        );
+    }
     tracing::info!("in the sandbox, run: . {}", shlex::try_quote(&script).unwrap_or_default());
     addresses.iter().for_each(|address| tracing::info!("listening on {address}"));
 

@@ -54,6 +54,17 @@ async fn a_request_waits_with_nothing_sent_and_an_approval_covers_only_it() {
 }
 
 #[tokio::test]
+async fn json_output_carries_the_sandboxs_text_without_letting_a_terminal_obey_it() {
+    let origin = Origin::start(Speaks::Http1).await;
+    let standin = Setup::policy(&asking_about_writes(&origin)).start().await;
+    let (host, path) = (origin.authority(), "/\u{9b}2J\u{202e}😀");
+    let mut raw = standin.inside(&host, "http/1.1").await;
+    raw.send(format!("POST {path} HTTP/1.1\r\nHost: {host}\r\n\r\n")).await;
+    assert_eq!(waiting(&standin, 1).await[0]["path"], path);
+    assert!(standin.scratch().run(&["pending", "--json"]).await.success().is_ascii());
+}
+
+#[tokio::test]
 async fn with_ask_an_unlisted_host_can_be_approved_for_good() {
     let origin = Origin::start(Speaks::Http1).await;
     let standin = Setup::policy("allow: [docs.example]").args(&["--ask"]).start().await;
