@@ -7,6 +7,9 @@ mod credential;
 mod disk;
 mod environment;
 mod header;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod policy;
 mod proxy;
 mod report;

@@ -141,6 +141,7 @@ impl Draft {
     }
 
     /// Reads one policy or kit from memory. It can include only built-in policies.
+    #[cfg(feature = "internals")]
     pub fn from_text(name: &str, text: &str, variables: Variables<'_>) -> Self {
         let mut loader = Loader::new(variables);
         loader.read(Document::new(name, text), None);

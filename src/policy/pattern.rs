@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
 
-use super::host::{self, Authority, Host, HostError};
+use super::host::{self, Host, HostError};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct HostPattern {
@@ -98,7 +98,8 @@ impl HostPattern {
         Some(Self { text: format!("{hosts}{typed_port}"), hosts, ports: by_ports.ports.clone() })
     }
 
-    pub fn matches(&self, target: &Authority) -> bool {
+    #[cfg(feature = "internals")]
+    pub fn matches(&self, target: &super::Authority) -> bool {
         self.ports.contains(target.port) && self.hosts.covers(&Hosts::of(&target.host))
     }
 

@@ -13,7 +13,7 @@
 mod advice;
 mod channel;
 mod container;
-mod dns;
+pub mod dns;
 mod init;
 mod layout;
 mod mounts;

@@ -20,7 +20,7 @@ pub fn serve(socket: &UdpSocket, address: Ipv4Addr) {
 }
 
 /// Other types of query get an empty answer, since silence costs the client 15 s for AAAA.
-fn answer(query: &[u8], address: Ipv4Addr) -> Option<Vec<u8>> {
+pub fn answer(query: &[u8], address: Ipv4Addr) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let question = query.questions.first()?;
 

@@ -1,0 +1,121 @@
+//! The client. It checks every status and length.
+
+use std::{path::Path, sync::Arc};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    Request,
+    body::Incoming,
+    client::conn::{http1, http2},
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::{
+    Error,
+    origin::{SMALL, provider},
+};
+
+pub struct Route {
+    /// The port of a proxy to which CONNECT is sent first.
+    pub proxy: Option<u16>,
+    pub port: u16,
+    pub authorization: String,
+    pub tls: Arc<rustls::ClientConfig>,
+}
+
+pub enum Sender {
+    Http1(http1::SendRequest<Full<Bytes>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
+}
+
+pub fn trusting(ca: &Path) -> Result<Arc<rustls::ClientConfig>, Error> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(ca)?)?;
+    let tls = rustls::ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?;
+    let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
+    // Command-line clients are fresh processes and never resume.
+    tls.resumption = rustls::client::Resumption::disabled();
+    Ok(tls.into())
+}
+
+impl Route {
+    pub async fn connect(&self, protocol: &str) -> Result<Sender, Error> {
+        let mut tcp = TcpStream::connect(("127.0.0.1", self.proxy.unwrap_or(self.port))).await?;
+        tcp.set_nodelay(true)?;
+        if self.proxy.is_some() {
+            tcp.write_all(
+                format!("CONNECT localhost:{0} HTTP/1.1\r\nHost: localhost:{0}\r\n\r\n", self.port)
+                    .as_bytes(),
+            )
+            .await?;
+            let mut reply = Vec::with_capacity(512);
+            while !reply.ends_with(b"\r\n\r\n") && tcp.read_buf(&mut reply).await? > 0 {}
+            if reply.get(9..12) != Some(b"200") {
+                return Err(format!("CONNECT gave {:?}", String::from_utf8_lossy(&reply)).into());
+            }
+        }
+        let connector = tokio_rustls::TlsConnector::from(self.tls.clone());
+        let tls = connector
+            .with_alpn(vec![protocol.into()])
+            .connect("localhost".try_into()?, tcp)
+            .await?;
+        if tls.get_ref().1.alpn_protocol() == Some(b"h2") {
+            let (sender, connection) =
+                http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await?;
+            tokio::spawn(connection);
+            return Ok(Sender::Http2(sender));
+        }
+        let (sender, connection) = http1::handshake(TokioIo::new(tls)).await?;
+        tokio::spawn(connection);
+        Ok(Sender::Http1(sender))
+    }
+
+    pub async fn post(&self, sender: &mut Sender, path: &str) -> Result<Incoming, Error> {
+        let host = format!("localhost:{}", self.port);
+        let request = Request::post(path)
+            .header("authorization", &self.authorization)
+            .header("content-type", "application/json")
+            .header("accept", "application/json")
+            .header("user-agent", "benchmark/1");
+        let body = Full::new(Bytes::from_static(&[b' '; SMALL]));
+        let response = match sender {
+            Sender::Http1(sender) => {
+                sender.ready().await?;
+                sender.send_request(request.header("host", host).body(body)?).await?
+            }
+            Sender::Http2(sender) => {
+                sender
+                    .send_request(request.uri(format!("https://{host}{path}")).body(body)?)
+                    .await?
+            }
+        };
+        if response.status() != 200 {
+            return Err(format!("status {}", response.status()).into());
+        }
+        Ok(response.into_body())
+    }
+
+    pub async fn exchange(
+        &self,
+        sender: &mut Sender,
+        path: &str,
+        length: usize,
+    ) -> Result<(), Error> {
+        let (mut body, mut received) = (self.post(sender, path).await?, 0);
+        while let Some(frame) = body.frame().await {
+            received += frame?.data_ref().map_or(0, Bytes::len);
+        }
+        if received == length {
+            Ok(())
+        } else {
+            Err(format!("{received} of {length} bytes").into())
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The work that each proxy is given, and what is measured of it. Every load is bounded in time.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http_body_util::BodyExt;
+use tokio::{task::JoinSet, time::timeout};
+
+use crate::{
+    Error,
+    load::{Route, Sender},
+    origin::{self, BULK, EVENT, EVENTS, SMALL},
+    process::Server,
+};
+
+const PATIENCE: Duration = Duration::from_secs(40);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    /// Each client keeps its own HTTP/1.1 connection.
+    Requests,
+    /// All share one HTTP/2 connection.
+    Multiplexed,
+    /// Each request has a new connection.
+    Connections,
+    /// As `Requests`, and the figure is the median round trip.
+    RoundTrip,
+    Events,
+    Bulk,
+    /// As `Bulk`, and the proxy does not open the connection.
+    Tunnel,
+    /// Streams that send one event and stay open.
+    Hold,
+    Idle,
+}
+
+pub struct Workload {
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub shape: Shape,
+    pub origin_port: u16,
+    clients: usize,
+}
+
+const fn workload(
+    name: &'static str,
+    shape: Shape,
+    clients: usize,
+    unit: &'static str,
+) -> Workload {
+    Workload { name, unit, shape, origin_port: origin::PORT, clients }
+}
+
+pub const WORKLOADS: [Workload; 12] = [
+    workload("h1", Shape::Requests, 32, "CPU µs a request"),
+    workload("h2", Shape::Multiplexed, 32, "CPU µs a request"),
+    Workload {
+        origin_port: origin::HTTP1_PORT,
+        ..workload("h1-origin", Shape::Requests, 32, "CPU µs a request")
+    },
+    workload("connect", Shape::Connections, 8, "CPU µs a connection"),
+    workload("events", Shape::Events, 100, "CPU µs an event"),
+    workload("bulk", Shape::Bulk, 1, "CPU ms a GiB"),
+    workload("tunnel", Shape::Tunnel, 1, "CPU ms a GiB"),
+    workload("p50", Shape::RoundTrip, 1, "µs a round trip"),
+    workload("hold", Shape::Hold, 1000, "KiB a stream"),
+    workload("hold-500", Shape::Hold, 500, "KiB a stream"),
+    workload("hold-5000", Shape::Hold, 5000, "KiB a stream"),
+    workload("idle", Shape::Idle, 1, "MiB resident"),
+];
+
+#[derive(Default, Clone, Copy)]
+pub struct Sample {
+    /// In the workload's unit. A direct connection has none but its round trip.
+    pub cost: Option<f64>,
+    pub per_second: Option<f64>,
+    pub p50: Option<f64>,
+    pub p99: Option<f64>,
+}
+
+impl Workload {
+    pub async fn measure(
+        &self,
+        route: Route,
+        server: Option<&Server>,
+        seconds: f64,
+    ) -> Result<Sample, Error> {
+        let route = Arc::new(route);
+        repeat(&route, Shape::Requests, 1, Duration::from_millis(200)).await?;
+        let before =
+            server.map(|server| (server, server.cpu_microseconds(), server.resident_kib()));
+        if matches!(self.shape, Shape::Hold | Shape::Idle) {
+            let _open = timeout(3 * PATIENCE, hold(&route, self.clients)).await??;
+            let cost = before.map(|(server, _, resident)| match self.shape {
+                Shape::Idle => resident / 1024.0,
+                _ => (server.resident_kib() - resident) / self.clients as f64,
+            });
+            return Ok(Sample { cost, ..Sample::default() });
+        }
+        let start = Instant::now();
+        let times =
+            repeat(&route, self.shape, self.clients, Duration::from_secs_f64(seconds)).await?;
+        let count = times.len() as f64;
+        let (per_second, percentile) = (count / start.elapsed().as_secs_f64(), |p: usize| {
+            times[times.len() * p / 100] as f64 / 1e3
+        });
+        let cpu = before.map(|(server, cpu, _)| (server.cpu_microseconds() - cpu) / count);
+        let gibibytes = BULK as f64 / f64::from(1 << 30);
+        let timed = Sample {
+            cost: cpu,
+            per_second: Some(per_second),
+            p50: Some(percentile(50)),
+            p99: Some(percentile(99)),
+        };
+        Ok(match self.shape {
+            Shape::RoundTrip => Sample { cost: timed.p50, ..timed },
+            Shape::Events => {
+                Sample { cost: cpu.map(|cpu| cpu / EVENTS as f64), ..Sample::default() }
+            }
+            Shape::Bulk | Shape::Tunnel => {
+                let per_second = Some(per_second * gibibytes * 1024.0);
+                Sample {
+                    cost: cpu.map(|cpu| cpu / 1e3 / gibibytes),
+                    per_second,
+                    ..Sample::default()
+                }
+            }
+            _ => timed,
+        })
+    }
+}
+
+/// The nanoseconds that each exchange took, sorted.
+async fn repeat(
+    route: &Arc<Route>,
+    shape: Shape,
+    clients: usize,
+    duration: Duration,
+) -> Result<Vec<u128>, Error> {
+    let (path, length) = match shape {
+        Shape::Bulk | Shape::Tunnel => ("/bulk", BULK),
+        Shape::Events => ("/events", EVENTS * EVENT.len()),
+        _ => ("/v1/chat/completions", SMALL),
+    };
+    let shared = match shape {
+        Shape::Multiplexed => match route.connect("h2").await? {
+            Sender::Http2(sender) => Some(sender),
+            Sender::Http1(_) => return Err("no HTTP/2".into()),
+        },
+        _ => None,
+    };
+    let (start, mut tasks) = (Instant::now(), JoinSet::new());
+    for _ in 0..clients {
+        let (route, mut kept) = (route.clone(), shared.clone().map(Sender::Http2));
+        tasks.spawn(timeout(duration + PATIENCE, async move {
+            let mut times = Vec::new();
+            while start.elapsed() < duration {
+                let began = Instant::now();
+                let mut sender = match kept.take() {
+                    Some(sender) => sender,
+                    None => route.connect("http/1.1").await?,
+                };
+                route.exchange(&mut sender, path, length).await?;
+                times.push(began.elapsed().as_nanos());
+                kept = (shape != Shape::Connections).then_some(sender);
+            }
+            Ok::<_, Error>(times)
+        }));
+    }
+    let mut times = Vec::new();
+    while let Some(done) = tasks.join_next().await {
+        times.extend(done???);
+    }
+    times.sort_unstable();
+    Ok(times)
+}
+
+async fn hold(
+    route: &Route,
+    streams: usize,
+) -> Result<Vec<(Sender, hyper::body::Incoming)>, Error> {
+    let mut open = Vec::new();
+    for _ in 0..streams {
+        let mut sender = route.connect("http/1.1").await?;
+        let mut body = timeout(Duration::from_secs(5), route.post(&mut sender, "/hold")).await??;
+        timeout(Duration::from_secs(5), body.frame()).await?.ok_or("the stream ended")??;
+        open.push((sender, body));
+    }
+    Ok(open)
+}

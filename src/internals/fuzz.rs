@@ -1,0 +1,24 @@
+//! The fuzz targets. Each panics when its property fails, and says whether the input was accepted,
+//! so that a test can tell that the seeds reach the property at all.
+
+mod files;
+mod requests;
+mod wire;
+
+pub use self::{files::*, requests::*, wire::*};
+
+pub type Target = fn(&[u8]) -> bool;
+
+pub const TARGETS: &[(&str, Target)] = &[
+    ("clearance_list", clearance_list),
+    #[cfg(target_os = "linux")]
+    ("dns_stub", dns_stub),
+    ("host", host),
+    ("kit", kit),
+    ("mask", mask),
+    ("mcp_body", mcp_body),
+    ("path", path),
+    ("policy_file", policy_file),
+    ("server_name", server_name),
+    ("swap", swap),
+];
