@@ -14,7 +14,10 @@ use std::{
     thread,
 };
 
-use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivatePkcs8KeyDer};
+use rustls::{
+    ServerConfig, ServerConnection, StreamOwned, crypto::aws_lc_rs::default_provider,
+    pki_types::PrivatePkcs8KeyDer,
+};
 
 const SECRET: &str = "sk-demo-the-real-key";
 
@@ -101,7 +104,8 @@ fn start_api(home: &Path) -> Result<u16, Box<dyn Error>> {
     fs::write(home.join("api.pem"), identity.cert.pem())?;
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
     let config = Arc::new(
-        ServerConfig::builder()
+        ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![identity.cert.into()], key)?,
     );

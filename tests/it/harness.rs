@@ -7,7 +7,10 @@ pub mod pki;
 mod scratch;
 mod standin;
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
@@ -26,6 +29,13 @@ pub use self::{
 pub const SECRET: &str = "sk-canary-7Qf2xV9mLp4RtZ8wB3nK6dYh";
 /// Only a test that has already failed waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The binary under test: this build's, unless `STANDIN_BINARY` names an installed or optimised one.
+#[allow(clippy::disallowed_methods)]
+pub fn binary() -> &'static str {
+    static NAMED: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("STANDIN_BINARY").ok());
+    NAMED.as_deref().unwrap_or(env!("CARGO_BIN_EXE_standin"))
+}
 
 pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 pub type Feed = mpsc::Sender<std::io::Result<Frame<Bytes>>>;

@@ -10,9 +10,11 @@ mod clients;
 mod containers;
 #[cfg(target_os = "linux")]
 mod faults;
+mod fuzz_seeds;
 mod git;
 mod http_duties;
 mod kits;
+mod manual;
 mod masking;
 mod mcp;
 mod minting;

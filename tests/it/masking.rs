@@ -289,7 +289,7 @@ async fn another_process_of_the_same_user_cannot_read_the_proxys_memory() {
         exec 3< log; grep -m1 -q listening <&3
         for pid in $ordinary $proxy; do grep -qs canary /proc/$pid/environ && echo readable || echo closed; kill $pid; done"#;
     let scratch = crate::harness::Scratch::new();
-    fs::copy(env!("CARGO_BIN_EXE_standin"), scratch.path("standin")).unwrap();
+    fs::copy(crate::harness::binary(), scratch.path("standin")).unwrap();
     scratch.write("script", script);
     let mut command = scratch.command("sh");
     command

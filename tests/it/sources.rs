@@ -151,7 +151,7 @@ async fn a_real_secret_service_stores_lists_serves_and_removes() {
         "sh",
         "-ec",
         &script,
-        env!("CARGO_BIN_EXE_standin"),
+        crate::harness::binary(),
     ]);
     assert_eq!(
         Ran::of(&mut session).await.success(),

@@ -40,7 +40,8 @@ async fn the_swap_reaches_any_scheme_basic_the_named_header_and_the_named_parame
     let standin =
         Setup::injecting(&origin, "header: X-Key, format: 'v1:%s!', query: key").start().await;
     let (mut client, placeholder) = (standin.client(&origin).await, standin.placeholder());
-    let forms: [(&str, fn(&str) -> String); 8] = [
+    type Form = fn(&str) -> String;
+    let forms: [(&str, Form); 8] = [
         ("authorization", |key| key.to_owned()),
         ("authorization", |key| format!("token {key}")),
         ("authorization", |key| format!("Token token=\"{key}\"")),

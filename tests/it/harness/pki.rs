@@ -7,6 +7,7 @@ use rcgen::{
 };
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
+    crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, pem::PemObject},
 };
 
@@ -28,7 +29,9 @@ pub fn server_config(name: &str, protocols: &[&str]) -> Arc<ServerConfig> {
     params.use_authority_key_identifier_extension = true;
     let leaf = params.signed_by(&key, &CA).unwrap();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-    let mut config = ServerConfig::builder()
+    let mut config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_no_client_auth()
         .with_single_cert(vec![leaf.into()], key)
         .unwrap();
@@ -41,7 +44,11 @@ pub fn client_config(roots_pem: &str, protocol: &str) -> Arc<ClientConfig> {
     roots.add_parsable_certificates(
         CertificateDer::pem_slice_iter(roots_pem.as_bytes()).map(Result::unwrap),
     );
-    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let mut config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     config.alpn_protocols = vec![protocol.into()];
     Arc::new(config)
 }

@@ -53,7 +53,7 @@ impl Scratch {
     }
 
     pub fn standin(&self, args: &[&str]) -> Command {
-        let mut command = self.command(env!("CARGO_BIN_EXE_standin"));
+        let mut command = self.command(crate::harness::binary());
         command.args(args);
         command
     }

@@ -77,7 +77,7 @@ impl Setup {
         command.args([
             "-c",
             &format!("{}\nexec \"$0\" \"$@\"", self.prelude),
-            env!("CARGO_BIN_EXE_standin"),
+            crate::harness::binary(),
             subcommand,
         ]);
         command.args(&self.args).envs(self.env.clone());

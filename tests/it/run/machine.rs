@@ -52,7 +52,7 @@ impl Machine {
         machine.write("rules/policy.yaml", POLICY);
 
         // Another user may have no way to the checkout.
-        let (built, binary) = (env!("CARGO_BIN_EXE_standin"), machine.path("../../bin/standin"));
+        let (built, binary) = (crate::harness::binary(), machine.path("../../bin/standin"));
         fs::create_dir(binary.parent().unwrap()).unwrap();
         if fs::hard_link(built, &binary).is_err() {
             assert!(Command::new("cp").arg(built).arg(&binary).status().unwrap().success());

@@ -17,7 +17,7 @@ impl<'a> Terminal<'a> {
         eventually("tmux", async || scratch.path("tmux").exists().then_some(())).await;
         let terminal = Self { scratch, _server: server };
         let script = r#""$0" watch; echo "status $?"; stty -a; read -r line"#;
-        let program = ["sh", "-c", script, env!("CARGO_BIN_EXE_standin")];
+        let program = ["sh", "-c", script, crate::harness::binary()];
         terminal.tmux(&[&["new-session", "-d", "-x110", "-y30"], &program[..]].concat()).await;
         terminal
     }
