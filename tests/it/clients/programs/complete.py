@@ -15,8 +15,6 @@ else:
 
     client = anthropic.Anthropic(base_url=origin)
     messages = [{"role": "user", "content": "hi"}]
-    for event in client.messages.create(
-        model="mock", max_tokens=9, messages=messages, stream=True
-    ):
+    for event in client.messages.create(model="mock", max_tokens=9, messages=messages, stream=True):
         if event.type == "content_block_delta":
             print(event.delta.text)
