@@ -131,7 +131,9 @@ async fn launch(
 
     let state = State::open(&args.folder.state()?)?;
     let command = args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let run = Run::begin(&state, command, loaded.draft.names.clone())?;
+    let allowed = args.selection.allow.iter().map(|host| format!("--allow {host}"));
+    let run =
+        Run::begin(&state, command, loaded.draft.names.iter().cloned().chain(allowed).collect())?;
     let reporter = args.proxy.reporter(&run.folder, metrics)?;
     let (run, reporter) = begun.insert((run, reporter));
 

@@ -82,7 +82,10 @@ impl Permit<'_> {
             return Ok(Vetted(SocketAddr::new(ip, self.target.port)));
         }
         let message = format!("{host} leads to an address that is not public");
-        let fix = format!("add to the policy: allow_private: [\"{}\"]", IpNet::from(ip));
+        let mut fix = format!("add to the policy: allow_private: [\"{}\"]", IpNet::from(ip));
+        if self.policy.terms.clearance.is_some() {
+            fix.push_str(", or for every address set CLEARANCE_ALLOW_PRIVATE_IPS=1");
+        }
         Err(Reason::PrivateAddress.because(message).fix(fix))
     }
 }

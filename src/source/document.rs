@@ -142,7 +142,13 @@ impl Place {
                 Segment::Map { key } | Segment::Enum { variant: key } => place.key(key),
                 Segment::Unknown => place,
             });
-            place.error(error.inner())
+            // serde's errors have no kinds, and its word for a list is not ours.
+            place.error(
+                error
+                    .inner()
+                    .to_string()
+                    .replace("expected a sequence", "expected a list: put it in [brackets]"),
+            )
         })
     }
 }

@@ -99,6 +99,12 @@ async fn a_flood_of_stream_resets_costs_other_clients_nothing() {
     assert!(standin.peak_kib() - before < 32 << 10);
 }
 
+#[tokio::test]
+#[ignore = "slow in a debug build: .ci/faults runs it"]
+async fn gigabytes_pass_unchanged_both_ways_in_flat_memory() {
+    crate::streaming::pass_both_ways(2304, Speaks::Http1, Speaks::Http2).await;
+}
+
 async fn refuse_distinct_hosts(count: usize) {
     let standin = Setup::policy("allow: [docs.example]").start().await;
     let refuse = async |hosts: std::ops::Range<usize>| {

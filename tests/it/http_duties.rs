@@ -225,6 +225,41 @@ async fn a_large_token_passes_and_a_head_past_the_limit_is_refused() {
 }
 
 #[tokio::test]
+async fn head_keeps_its_length_in_every_pairing() {
+    for (speaks, upstream) in crate::streaming::PAIRINGS {
+        let described = || {
+            Response::builder()
+                .header("content-length", "5000000")
+                .header("content-encoding", "gzip")
+        };
+        let origin = Origin::replying(upstream, move |_| described().body(body("")).unwrap()).await;
+        let standin = Setup::injecting(&origin, "").start().await;
+        let got = standin
+            .client_of(&origin.authority(), speaks)
+            .await
+            .send(get("/").method("HEAD"))
+            .await;
+        assert_eq!((got.header("content-length"), got.text()), (Some("5000000"), ""));
+    }
+}
+
+#[tokio::test]
+async fn we_end_tls_with_close_notify_and_offer_no_extended_connect() {
+    let origin = Origin::start(Speaks::Http2).await;
+    let (standin, host) = (Setup::allowing(&origin).start().await, origin.authority());
+    let mut raw = standin.inside(&host, "http/1.1").await;
+    raw.send(format!("GET / HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n")).await;
+    tokio::io::copy(&mut raw.0, &mut tokio::io::sink()).await.expect("the end is clean");
+
+    let (mut sender, connection) =
+        h2::client::handshake(standin.inside(&host, "h2").await.0).await.unwrap();
+    tokio::spawn(connection);
+    let request = get(&format!("https://{host}/")).body(()).unwrap();
+    sender.send_request(request, true).unwrap().0.await.unwrap();
+    assert!(!sender.is_extended_connect_protocol_enabled());
+}
+
+#[tokio::test]
 async fn a_missing_close_notify_matters_only_when_it_could_hide_a_cut() {
     for (reply, is_whole) in [
         ("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok", true),

@@ -139,38 +139,32 @@ async fn digest(
     hex::encode(digest.finish())
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+pub async fn pass_both_ways(mebibytes: usize, speaks: Speaks, upstream: Speaks) {
+    let origin = Origin::streaming(upstream, move |request| async move {
+        let received = digest(request.into_body()).await;
+        Response::builder().header("x-received", received).body(numbered(mebibytes)).unwrap()
+    })
+    .await;
+    let standin = Setup::injecting(&origin, "").start().await;
+    let (before, expected) = (standin.peak_kib(), digest(numbered(mebibytes)).await);
+    let url = format!(
+        "{}://{}/",
+        if speaks == Speaks::Plain { "http" } else { "https" },
+        origin.authority()
+    );
+    let mut client = standin.client_of(&origin.authority(), speaks).await;
+    let reply = client.begin_with_no_deadline(post(&url), numbered(mebibytes)).await.unwrap();
+    assert_eq!(reply.headers()["x-received"], expected);
+    assert_eq!(digest(reply.into_body()).await, expected);
+    let growth = standin.peak_kib() - before;
+    assert!(growth < 40 << 10, "grew by {growth} KiB");
+}
+
+#[tokio::test]
 async fn large_bodies_pass_unchanged_both_ways_in_flat_memory() {
-    const MEBIBYTES: usize = 96;
-    let expected = digest(numbered(MEBIBYTES)).await;
-    for (client, upstream) in [
-        (Speaks::Http1, Speaks::Http2),
-        (Speaks::Http2, Speaks::Http1),
-        (Speaks::Plain, Speaks::Plain),
-    ] {
-        let origin = Origin::streaming(upstream, async |request| {
-            Response::builder()
-                .header("x-received", digest(request.into_body()).await)
-                .body(numbered(MEBIBYTES))
-                .unwrap()
-        })
-        .await;
-        let standin = Setup::injecting(&origin, "").start().await;
-        let before = standin.peak_kib();
-        let scheme = if client == Speaks::Plain { "http" } else { "https" };
-        let mut client = standin.client_of(&origin.authority(), client).await;
-        let reply = client
-            .begin(post(&format!("{scheme}://{}/", origin.authority())), numbered(MEBIBYTES))
-            .await
-            .unwrap();
-        assert_eq!(reply.headers()["x-received"], expected);
-        assert_eq!(digest(reply.into_body()).await, expected);
-        assert!(
-            standin.peak_kib() - before < 40 << 10,
-            "grew by {} KiB",
-            standin.peak_kib() - before
-        );
-    }
+    pass_both_ways(96, Speaks::Http1, Speaks::Http2).await;
+    pass_both_ways(96, Speaks::Http2, Speaks::Http1).await;
+    pass_both_ways(96, Speaks::Plain, Speaks::Plain).await;
 }
 
 #[tokio::test]

@@ -45,7 +45,9 @@ pub fn describe(
     if !variables.withheld.is_empty() {
         let names = variables.withheld.join(OsStr::new(", "));
         let names = Printable(&names.to_string_lossy()).to_string();
-        tracing::info!("withheld, as they look like secrets: {names} (--env NAME passes one)");
+        tracing::info!(
+            "withheld, as they look like secrets: {names}\n  a policy such as `-p auto` gives a key a placeholder; --env NAME passes the real value"
+        );
     }
 
     let (program, arguments) = args.command.split_first().expect("clap requires a command");

@@ -204,3 +204,28 @@ impl Kept {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::UnixStream;
+    use tokio_util::either::Either;
+
+    use super::*;
+    use crate::proxy::wire::Wire;
+
+    #[tokio::test]
+    async fn a_connection_last_used_before_a_sleep_is_not_tried() {
+        let (now, target) = (SystemTime::now(), Authority::parse("a.example:80", None).unwrap());
+        for (used, is_leased) in
+            [(now, true), (now - 2 * MAX_IDLE, false), (now + 99 * MAX_IDLE, false)]
+        {
+            let (ours, _theirs) = UnixStream::pair().unwrap();
+            let link = Link::Left(Wire::new(Either::Right(ours)));
+            let mut connection = http1::Connection::start(link, None, &target).await.unwrap();
+            connection.sender.ready().await.unwrap();
+            let mut kept = Kept { http1: vec![(connection, used)], ..Kept::default() };
+            assert_eq!(kept.lease(false, false).is_some(), is_leased);
+            assert!(kept.http1.is_empty());
+        }
+    }
+}

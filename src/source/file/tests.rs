@@ -82,7 +82,7 @@ fn a_mistake_of_syntax_names_its_line_and_likely_cause() {
         ("allow:\n\t- a.example\n", ["p.yaml:2", "not tabs"]),
         ("allow: []\nAllow: []\n", ["p.yaml:2", "unknown field `Allow`, expected one of"]),
         ("deny: [a.example]\ndeny: []\n", ["p.yaml:", "duplicate entry"]),
-        ("allow: a.example\n", ["p.yaml:1", "expected a sequence"]),
+        ("allow: a.example\n", ["p.yaml:1", "expected a list: put it in [brackets]"]),
         ("version: 2\n", ["p.yaml:1", "write `version: 1`"]),
     ] {
         let message = read(yaml).unwrap_err();

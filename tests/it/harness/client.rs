@@ -110,24 +110,29 @@ impl Client {
         request: Builder,
         content: Body,
     ) -> hyper::Result<Response<Incoming>> {
+        soon("a reply", self.begin_with_no_deadline(request, content)).await
+    }
+
+    pub async fn begin_with_no_deadline(
+        &mut self,
+        request: Builder,
+        content: Body,
+    ) -> hyper::Result<Response<Incoming>> {
         let mut request = request.body(content).unwrap();
-        let replied = async {
-            match &mut self.sender {
-                Sender::Http1(sender) => {
-                    request.headers_mut().entry("host").or_insert(self.authority.parse().unwrap());
-                    sender.ready().await?;
-                    sender.send_request(request).await
-                }
-                Sender::Http2(sender) => {
-                    if request.uri().authority().is_none() {
-                        *request.uri_mut() =
-                            format!("https://{}{}", self.authority, request.uri()).parse().unwrap();
-                    }
-                    sender.send_request(request).await
-                }
+        match &mut self.sender {
+            Sender::Http1(sender) => {
+                request.headers_mut().entry("host").or_insert(self.authority.parse().unwrap());
+                sender.ready().await?;
+                sender.send_request(request).await
             }
-        };
-        soon("a reply", replied).await
+            Sender::Http2(sender) => {
+                if request.uri().authority().is_none() {
+                    *request.uri_mut() =
+                        format!("https://{}{}", self.authority, request.uri()).parse().unwrap();
+                }
+                sender.send_request(request).await
+            }
+        }
     }
 
     /// Another handle on the same HTTP/2 connection.

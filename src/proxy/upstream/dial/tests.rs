@@ -62,7 +62,12 @@ async fn dial(rules: &str, target: &str, answer: &[&str]) -> (String, Vec<String
         panic!()
     };
     let outcome = match dialer.dial(&permit, &[]).await {
-        Ok(_) => "connected".to_owned(),
+        Ok((Either::Left(wire), _)) => {
+            let socket = socket2::SockRef::from(wire.tcp().unwrap());
+            assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
+            "connected".to_owned()
+        }
+        Ok(_) => panic!("a tunnel has no TLS of ours"),
         Err(Stop::Refused(refusal)) => {
             format!("{} {}", refusal.reason.code(), refusal.fix.unwrap_or_default())
         }
