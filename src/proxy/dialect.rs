@@ -1,18 +1,13 @@
-//! Three kinds of client show nothing of the usual refusal, so they get it in a form of their own.
+//! Two kinds of client show nothing of the usual refusal, so they get it in a form of their own.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Response, header};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::stop::Stop;
-
-const GRPC: &str = "application/grpc";
-const GRPC_ESCAPES: &AsciiSet = &CONTROLS.add(b'%');
 
 pub enum Dialect {
     /// Reads a JSON body only if it is labelled so.
     GitHubCli,
-    Grpc,
     S3,
 }
 
@@ -21,9 +16,7 @@ impl Dialect {
         let text = |name| request.get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
         let agent = text(header::USER_AGENT);
         let is_aws_sdk = ["aws-", "Boto", "MinIO"].iter().any(|start| agent.starts_with(start));
-        if text(header::CONTENT_TYPE).starts_with(GRPC) {
-            Some(Self::Grpc)
-        } else if is_aws_sdk && text(header::AUTHORIZATION).contains("/s3/aws4_request") {
+        if is_aws_sdk && text(header::AUTHORIZATION).contains("/s3/aws4_request") {
             Some(Self::S3)
         } else {
             agent.starts_with("GitHub CLI").then_some(Self::GitHubCli)
@@ -33,17 +26,6 @@ impl Dialect {
     pub fn translate(self, stop: &Stop, reply: &mut Response<Bytes>) {
         let content_type = match self {
             Self::GitHubCli => "application/json",
-            Self::Grpc => {
-                // PERMISSION_DENIED and UNAVAILABLE.
-                let status = if matches!(stop, Stop::Refused(_)) { 7 } else { 14 };
-                let message = utf8_percent_encode(&stop.for_agent(), GRPC_ESCAPES).to_string();
-                reply.headers_mut().insert("grpc-status", status.into());
-                if let Ok(message) = message.try_into() {
-                    reply.headers_mut().insert("grpc-message", message);
-                }
-                reply.body_mut().clear();
-                GRPC
-            }
             Self::S3 => {
                 let (code, message) =
                     (stop.code(), stop.for_agent().replace('&', "&amp;").replace('<', "&lt;"));

@@ -55,16 +55,11 @@ async fn an_unlisted_host_is_refused_inside_tls_with_no_dial() {
 }
 
 #[tokio::test]
-async fn grpc_s3_and_gh_clients_get_the_reason_in_a_form_that_they_show() {
+async fn s3_and_gh_clients_get_the_reason_in_a_form_that_they_show() {
     let standin = Setup::new().args(&["--allow", "docs.example"]).start().await;
     let mut client = standin.client_of("evil.example:443", Speaks::Http2).await;
     let message = "standin: evil.example:443 is not an allowed host (host_not_allowed)";
 
-    let grpc = client.send(post("/").header("content-type", "application/grpc+proto")).await;
-    assert_eq!(
-        (grpc.header("grpc-status"), grpc.header("grpc-message"), grpc.text()),
-        (Some("7"), Some(message), "")
-    );
     let s3 = get("/")
         .header("user-agent", "Boto3/1")
         .header("authorization", "AWS4-HMAC-SHA256 Credential=a/1/r/s3/aws4_request");

@@ -108,5 +108,8 @@ async fn grpcurl() {
     let lab = Lab::demanding_key(injecting("api.example"), echo_twice).await;
     let script = r#"grpcurl -import-path "$programs" -proto echo.proto -d '{"text": "hello"}' \
         -H "authorization: Bearer $API_KEY" $host:443 Echo/Twice"#;
-    assert_eq!(lab.check("api.example", script, REASON).await.matches("hello").count(), 2);
+    assert_eq!(
+        lab.check("api.example", script, "PermissionDenied").await.matches("hello").count(),
+        2
+    );
 }
