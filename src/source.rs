@@ -51,7 +51,7 @@ pub struct Selection {
     )]
     pub policies: Vec<String>,
 
-    /// Allow a host, such as docs.rs, '*.example.com' or example.com:8443. STANDIN_ALLOW_HOSTS adds more
+    /// Allow a host, such as docs.example, '*.cdn.example' or db.example:8443. STANDIN_ALLOW_HOSTS adds more
     #[arg(long, value_name = "HOST", env = "STANDIN_ALLOW", value_delimiter = ',')]
     pub allow: Vec<String>,
 
