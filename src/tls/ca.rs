@@ -48,7 +48,7 @@ pub struct Ca {
 impl Ca {
     /// A new CA's certificate and key, as one PEM text.
     pub fn generate(now: SystemTime) -> Result<Zeroizing<String>, CaError> {
-        let (key, serial) = (KeyPair::generate()?, random_serial());
+        let (key, serial) = (new_key()?, random_serial());
         // Some trust stores mix up roots that share a subject.
         let name = format!("standin CA {}", hex::encode(&serial.as_ref()[1..5]));
         let mut params = params(&name, serial, now, now + CA_LIFETIME);
@@ -112,6 +112,11 @@ impl Ca {
         let leaf = params.signed_by(key, &self.issuer)?.into();
         Ok([&[leaf], &self.chain[..self.chain.len() - 1]].concat())
     }
+}
+
+/// Every handshake signs, and rcgen's default of P-384 takes several times as long.
+pub(super) fn new_key() -> Result<KeyPair, CaError> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(

@@ -16,7 +16,7 @@ use rustls::{
     sign::{CertifiedKey, SigningKey, SingleCertAndKey},
 };
 
-use super::{Ca, CaError, H2, HTTP1, provider};
+use super::{Ca, CaError, H2, HTTP1, ca::new_key, provider};
 use crate::policy::Host;
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -33,7 +33,7 @@ pub struct Leaves {
 
 impl Leaves {
     pub fn new(ca: Ca) -> Result<Self, CaError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let der = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let signer = provider().key_provider.load_private_key(der).map_err(|_| CaError::NoKey)?;
         Ok(Self { ca, key, signer, cache: Mutex::new(LruCache::sparse(CAPACITY)) })
@@ -126,6 +126,17 @@ mod tests {
             assert_eq!(span.whole_days(), 37);
             assert!(!serials.contains(&leaf.raw_serial().to_vec()) && leaf.raw_serial()[0] < 0x80);
             serials.push(leaf.raw_serial().to_vec());
+        }
+    }
+
+    #[test]
+    fn the_ca_and_its_leaves_have_p256_keys() {
+        let now = SystemTime::now();
+        let leaves = leaves(now);
+        let chain = leaves.ca.issue(&host("a.example"), &leaves.key, now).unwrap();
+        for der in [&chain[0], &leaves.ca.certificates()[0]] {
+            let (_, parsed) = x509_parser::parse_x509_certificate(der).unwrap();
+            assert_eq!(parsed.public_key().parsed().unwrap().key_size(), 256);
         }
     }
 
