@@ -76,6 +76,11 @@ impl Selection {
     pub fn is_unsaid(&self, variables: Variables<'_>) -> bool {
         self.policies.is_empty() && self.allow.is_empty() && variables(ALLOW_HOSTS).is_none()
     }
+
+    /// Whether the policy is `auto` by default.
+    pub fn is_auto(&self, variables: Variables<'_>) -> bool {
+        self.is_unsaid(variables) && !clearance::is_set(variables)
+    }
 }
 
 /// Something that was read, and where.
@@ -110,6 +115,8 @@ pub struct Draft {
     pub secret_variables: Vec<String>,
     /// Their sources, likewise.
     pub sources: Vec<Source>,
+    /// The variables that hosts are filled in from.
+    pub host_variables: Vec<Placed<String>>,
     /// The top of each kit that was read.
     pub kits: Vec<Place>,
     pub problems: Problems,
@@ -123,7 +130,7 @@ impl Draft {
         loader.kits = kit::Kits::new(&selection.kits);
         loader.draft.names = selection.policies.clone();
         if selection.is_unsaid(variables) {
-            let default = if clearance::is_set(variables) { clearance::NAME } else { AUTO };
+            let default = if selection.is_auto(variables) { AUTO } else { clearance::NAME };
             loader.draft.names.push(default.to_owned());
         }
         for name in loader.draft.names.clone() {
@@ -144,7 +151,7 @@ impl Draft {
     #[cfg(feature = "internals")]
     pub fn from_text(name: &str, text: &str, variables: Variables<'_>) -> Self {
         let mut loader = Loader::new(variables);
-        loader.read(Document::new(name, text), None);
+        loader.read(Document::new(name, text), None, false);
         loader.finish(&[])
     }
 
@@ -167,8 +174,6 @@ struct Loader<'a> {
     variables: Variables<'a>,
     /// The services that each policy read so far brings, its includes counted.
     seen: HashMap<String, Vec<Arc<str>>>,
-    /// Variables that were filled into hosts.
-    filled: Vec<Placed<String>>,
     depth: usize,
     kits: kit::Kits,
 }
@@ -179,7 +184,6 @@ impl<'a> Loader<'a> {
             draft: Draft::default(),
             variables,
             seen: HashMap::new(),
-            filled: Vec::new(),
             depth: 0,
             kits: kit::Kits::default(),
         }
@@ -217,10 +221,11 @@ impl<'a> Loader<'a> {
         }
         let text = builtin::find(name)?;
         let document = Document::new(&format!("built-in policy {name}"), text);
-        self.once(name.to_owned(), |loader| Ok(loader.read(document, None)))
+        self.once(name.to_owned(), |loader| Ok(loader.read(document, None, false)))
     }
 
     fn add_path(&mut self, path: &Path) -> Result<Vec<Arc<str>>, String> {
+        let is_kit = kit::is_kit_path(path);
         let path = &if path.is_dir() { kit::file_in(path)? } else { path.to_owned() };
         let unreadable = |error| format!("cannot read {}: {error}", path.display());
         let absolute = std::path::absolute(path).map_err(unreadable)?;
@@ -231,7 +236,8 @@ impl<'a> Loader<'a> {
         }
         self.once(identity.display().to_string(), |loader| {
             let text = disk::read_text(path, MAX_FILE_SIZE).map_err(unreadable)?;
-            Ok(loader.read(Document::new(&path.display().to_string(), &text), path.parent()))
+            let document = Document::new(&path.display().to_string(), &text);
+            Ok(loader.read(document, path.parent(), is_kit))
         })
     }
 
@@ -249,12 +255,13 @@ impl<'a> Loader<'a> {
         Ok(services)
     }
 
-    fn read(&mut self, document: Document, folder: Option<&Path>) -> Vec<Arc<str>> {
+    fn read(&mut self, document: Document, folder: Option<&Path>, is_kit: bool) -> Vec<Arc<str>> {
         self.depth += 1;
-        let read = document.parse().and_then(|(value, place)| match kit::is_kit(&value) {
-            true => kit::read(self, value, &place).map(|()| Vec::new()),
-            false => file::read(self, value, &place, folder),
-        });
+        let read =
+            document.parse().and_then(|(value, place)| match is_kit || kit::is_kit(&value) {
+                true => kit::read(self, value, &place).map(|()| Vec::new()),
+                false => file::read(self, value, &place, folder),
+            });
         self.depth -= 1;
         self.keep(read).unwrap_or_default()
     }
@@ -291,7 +298,7 @@ impl<'a> Loader<'a> {
         let all = placed.chain(draft.left_out.iter().map(|(credential, _)| credential));
         draft.sources = all.clone().map(|credential| credential.source.clone()).collect();
         draft.secret_variables.extend(all.flat_map(secret_variables));
-        for Placed { item: name, place } in &self.filled {
+        for Placed { item: name, place } in &draft.host_variables {
             if draft.secret_variables.contains(name) {
                 draft
                     .problems

@@ -17,6 +17,7 @@ use zeroize::Zeroizing;
 use crate::{credential::Seed, disk, tls::Ca};
 
 const FORMAT: &str = "1";
+const FORMAT_FILE: &str = "format";
 const MAX_FILE: u64 = 64 << 10;
 
 pub const AUDIT_LOG: &str = "audit.jsonl";
@@ -58,11 +59,19 @@ impl State {
     pub fn open(folder: &Path) -> Result<Self, StateError> {
         let absolute = disk::private_folder(folder).and_then(|()| folder.canonicalize());
         let state = Self(absolute.map_err(|error| StateError::Io(folder.to_owned(), error))?);
-        let (_, format) = state.read_or_make("format", || Ok(format!("{FORMAT}\n").into()))?;
-        if format.trim() != FORMAT {
-            return Err(StateError::Format(state.0, format.trim().to_owned()));
+        state.read_or_make(FORMAT_FILE, || Ok(format!("{FORMAT}\n").into()))?;
+        Self::check_format(&state.0).map(|()| state)
+    }
+
+    /// A folder that has no format yet passes.
+    pub fn check_format(folder: &Path) -> Result<(), StateError> {
+        let path = folder.join(FORMAT_FILE);
+        match disk::read_text(&path, MAX_FILE) {
+            Ok(format) if format.trim() == FORMAT => Ok(()),
+            Ok(format) => Err(StateError::Format(folder.to_owned(), format.trim().to_owned())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            Err(error) => Err(StateError::Io(path, error)),
         }
-        Ok(state)
     }
 
     pub fn path(&self) -> &Path {

@@ -10,12 +10,12 @@ use super::{
     load, output, prepare, process, serve, start, summary,
 };
 use crate::{
-    credential::Seed,
+    credential::{Seed, Vault},
     environment,
     policy::Policy,
-    proxy::UpstreamProxy,
+    proxy::{Listener, UpstreamProxy},
     source::{Draft, lint},
-    state::{StateError, run::is_live},
+    state::{State, StateError, run::is_live},
     terminal::Printable,
     tls::Roots,
 };
@@ -90,13 +90,13 @@ async fn examine(args: &serve::Args) -> Vec<(Kind, String)> {
     findings.extend(draft.notes.lines().map(|(_, line)| (Kind::Note, line)));
     let kind = |is_error| if is_error { Kind::Error } else { Kind::Warning };
     findings.extend(draft.problems.lines().map(|(is_error, line)| (kind(is_error), line)));
-    let failures = options(args, &policy).into_iter().filter_map(Result::err);
+    let failures = options(args, &policy, &vault).into_iter().filter_map(Result::err);
     findings.extend(failures.map(|failure| (Kind::Error, Printable(&failure.message).to_string())));
     findings
 }
 
 /// Tries each of `serve`'s other options.
-fn options(args: &serve::Args, policy: &Policy) -> Vec<Result<(), Failure>> {
+fn options(args: &serve::Args, policy: &Policy, vault: &Vault) -> Vec<Result<(), Failure>> {
     let proxy = &args.proxy;
     let upstream_proxy = proxy.upstream_proxy.as_deref().map(str::parse::<UpstreamProxy>);
     let mut tried = vec![
@@ -105,38 +105,58 @@ fn options(args: &serve::Args, policy: &Policy) -> Vec<Result<(), Failure>> {
         proxy.own_ca().map(drop),
         Roots::load(&proxy.upstream_ca).map(drop).map_err(Failure::from),
         upstream_proxy.transpose().map(drop).map_err(Failure::from),
-        folders(args),
+        folders(args, vault),
+        proxy.audit.as_deref().map_or(Ok(()), can_log),
     ];
-    tried.extend(args.addresses(policy).iter().map(|address| can_listen(address, "--listen")));
-    tried.extend(proxy.metrics.map(|address| can_listen(&Address::Tcp(address), "--metrics")));
+    let listens = args.addresses(policy).into_iter().map(|address| (address, "--listen"));
+    let metrics = proxy.metrics.map(|address| (Address::Tcp(address), "--metrics"));
+    // All are held at once, to find an address that is given twice.
+    let held: Vec<_> = listens.chain(metrics).map(|(address, flag)| hold(&address, flag)).collect();
+    tried.extend(held.into_iter().map(|listener| listener.map(drop)));
     tried
 }
 
-fn can_listen(address: &Address, flag: &'static str) -> Result<(), Failure> {
-    let Address::Unix(path) = address else { return Claimed::new(address, flag).map(drop) };
+fn can_log(path: &Path) -> Result<(), Failure> {
+    let absolute = std::path::absolute(path)?;
+    let is_usable = match absolute.parent() {
+        _ if path == Path::new("-") => true,
+        Some(folder) if !path.exists() => folder.is_dir() && is_writable(folder),
+        _ => !path.is_dir() && is_writable(path),
+    };
+    let fix = "give --audit a file in a folder that exists and that you can write";
+    let failure = || Failure::new(format!("cannot open the audit log {}: {fix}", path.display()));
+    is_usable.then_some(()).ok_or_else(failure)
+}
+
+fn is_writable(path: &Path) -> bool {
+    rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
+}
+
+fn hold(address: &Address, flag: &'static str) -> Result<Option<Listener>, Failure> {
+    let Address::Unix(path) = address else { return Claimed::new(address, flag)?.open().map(Some) };
     // Binding would make a file.
     let why = if UnixStream::connect(path).is_ok() {
         "it is in use: stop what uses it"
     } else if !std::path::absolute(path)?.parent().is_some_and(Path::is_dir) {
         "its folder does not exist: make it"
     } else {
-        return Ok(());
+        return Ok(None);
     };
     Err(Failure::new(format!("cannot listen on {address}: {why}, or pick another with {flag}")))
 }
 
-fn folders(args: &serve::Args) -> Result<(), Failure> {
+fn folders(args: &serve::Args, vault: &Vault) -> Result<(), Failure> {
     let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path));
     let (state, share) = (real(&args.folder.state()?)?, real(&args.share_folder()?)?);
-    prepare::check_apart(&state, &share)?;
-    for folder in [state, share] {
-        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
-        if !nearest.is_dir() || rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_err() {
+    prepare::check_apart(args, &state, vault, &share)?;
+    for folder in [&state, &share] {
+        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
+        if !nearest.is_dir() || !is_writable(nearest) {
             let fix = "pick other folders with --state and --share";
             return Err(Failure::new(format!("cannot write in {}: {fix}", nearest.display())));
-        } else if is_live(&folder) {
-            return Err(StateError::Held(folder).into());
+        } else if is_live(folder) {
+            return Err(StateError::Held(folder.clone()).into());
         }
     }
-    Ok(())
+    Ok(State::check_format(&state)?)
 }

@@ -63,6 +63,8 @@ fn act(action: &str, options: &[String]) -> Outcome {
         "start" => start(&Files::open()?, options),
         "stop" => stop(&Files::open()?),
         "restart" => {
+            // A slip in the options must not leave the person with no proxy.
+            serve_args(options)?;
             let files = Files::open()?;
             stop(&files).and_then(|_| start(&files, options))
         }

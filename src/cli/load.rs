@@ -52,6 +52,10 @@ pub async fn open_secrets(
             );
         }
     }
+    for (name, _) in terms.sandbox_env.iter().filter(|(_, v)| vault.has_secret_in(v.as_bytes())) {
+        let message = "it holds a real secret, and the sandbox would get it: take it out of `sandbox_env` and of hosts";
+        draft.problems.error(&Place::option(&format!("variable {name}")), message);
+    }
     check_needs(draft, &terms, &missing);
     report_withheld(draft);
     for (credential, variable) in &draft.left_out {

@@ -22,7 +22,7 @@ use super::{
     start,
 };
 use crate::{
-    credential::{self, Keeper},
+    credential::{self, Keeper, Vault},
     disk, environment,
     proxy::Access,
     report::Metrics,
@@ -74,7 +74,7 @@ impl Prepared {
         let wanted = args.share_folder()?;
         let share_folder = (fs::create_dir_all(&wanted).and_then(|()| wanted.canonicalize()))
             .map_err(|error| Failure::new(format!("cannot use {}: {error}", wanted.display())))?;
-        check_apart(state.path(), &share_folder)?;
+        check_apart(args, state.path(), &loaded.generation.vault, &share_folder)?;
         let locks = [state_lock, Lock::take(&share_folder)?];
         Ok(Self { state, keeper, loaded, ca, roots, access, share_folder, locks })
     }
@@ -96,13 +96,21 @@ impl Prepared {
     }
 }
 
-pub fn check_apart(state: &Path, share: &Path) -> Result<(), Failure> {
+/// `state` and `share` are real paths.
+pub fn check_apart(args: &Args, state: &Path, vault: &Vault, share: &Path) -> Result<(), Failure> {
     if state.starts_with(share) {
         return Err(Failure::new(
             "the sandbox would see the CA's key: put --state outside --share",
         ));
     }
-    Ok(())
+    let mut secret_files = vault.files().chain(args.proxy.ca_key.as_deref());
+    match secret_files.find(|file| file.canonicalize().is_ok_and(|real| real.starts_with(share))) {
+        Some(file) => Err(Failure::new(format!(
+            "the sandbox would see {}: move it out of --share",
+            file.display()
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub fn client_token(args: &Args) -> Result<Option<secrecy::SecretString>, Failure> {

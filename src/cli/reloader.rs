@@ -29,13 +29,15 @@ pub struct Reloader {
     proxy: Arc<Proxy>,
     /// Every credential that has been in force, so that none can be removed and brought back changed.
     known: Vec<Credential>,
+    host_variables: Vec<String>,
     files: Vec<PathBuf>,
 }
 
 impl Reloader {
     pub fn new(args: Args, keeper: Keeper, share: Share, draft: Draft, proxy: Arc<Proxy>) -> Self {
         let known = draft.credentials.into_iter().map(|placed| placed.item).collect();
-        Self { args, keeper, share, proxy, known, files: draft.files }
+        let host_variables = draft.host_variables.into_iter().map(|placed| placed.item).collect();
+        Self { args, keeper, share, proxy, known, host_variables, files: draft.files }
     }
 
     pub fn run(
@@ -99,7 +101,8 @@ impl Reloader {
         Ok(())
     }
 
-    /// Whoever can edit the policy must not thereby run a command or read a file as standin.
+    /// Whoever can edit the policy must not thereby run a command, or read a file or a variable,
+    /// as standin.
     fn refuse_new_sources(&self, draft: &mut Draft) {
         for Placed { item, place } in &draft.credentials {
             let is_harmless = match self.known.iter().find(|known| known.service == item.service) {
@@ -115,6 +118,12 @@ impl Reloader {
                     "a reload cannot change where the secret of `{}` comes from: restart standin",
                     item.service
                 );
+                draft.problems.error(place, message);
+            }
+        }
+        for Placed { item: name, place } in &draft.host_variables {
+            if !self.host_variables.contains(name) && environment::var(name).is_some() {
+                let message = format!("a reload cannot begin to read {name}: restart standin");
                 draft.problems.error(place, message);
             }
         }

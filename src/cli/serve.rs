@@ -28,10 +28,11 @@ use super::{
     summary,
 };
 use crate::{
+    environment,
     policy::{Credential, Policy},
     proxy::{Role, control},
     report::Reporter,
-    source::{AUTO, Selection},
+    source::Selection,
 };
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 19998);
@@ -144,7 +145,6 @@ async fn serve(args: Args, kept_reporter: &mut Option<Arc<Reporter>>) -> Outcome
 
     let Prepared { state, keeper, loaded, ca, roots, access, locks: _locks, .. } = prepared;
     let reporter = kept_reporter.insert(args.proxy.reporter(state.path(), metrics)?).clone();
-    let is_auto = args.selection.policies.is_empty() && loaded.draft.names == [AUTO];
     let summary =
         summary::lines(&loaded.generation.policy, &loaded.generation.vault, SUMMARY_ITEMS);
     let listeners = addresses.iter().filter_map(Address::tcp).collect();
@@ -177,7 +177,7 @@ async fn serve(args: Args, kept_reporter: &mut Option<Arc<Reporter>>) -> Outcome
         proxy.log_as_clearance(&addresses[0]);
     }
     summary.iter().for_each(|line| tracing::info!("{line}"));
-    if is_auto {
+    if args.selection.is_auto(&environment::var) {
         tracing::info!(
             "that is the policy `auto`: to allow more and keep it, pass -p auto --allow HOST"
         );

@@ -134,7 +134,11 @@ impl Policy {
         let missing = self.destinations(groups).find(|destination| destination.inject.allows);
         let fix = match missing.and_then(|destination| destination.inject.unavailable.as_deref()) {
             Some(fix) => fix.to_owned(),
-            None => format!("--allow {}", shlex::try_quote(&entry).unwrap_or_default()),
+            None => {
+                // Alone, `--allow` would replace clearance's list.
+                let beside = if self.terms.clearance.is_some() { " -p clearance" } else { "" };
+                format!("--allow {}{beside}", shlex::try_quote(&entry).unwrap_or_default())
+            }
         };
         Err(Reason::HostNotAllowed.because(format!("{target} is not an allowed host")).fix(fix))
     }
@@ -235,11 +239,7 @@ impl Policy {
             return Err(denied(rule, &described()));
         }
         if !is_granted {
-            let (host, methods) = (target.as_entry(), methods.join(", "));
-            let entry = format!(
-                "{{ host: {host:?}, methods: [{methods}], paths: [{:?}] }}",
-                path().as_str()
-            );
+            let entry = entry_allowing(target, methods, path().as_str());
             let refusal =
                 Reason::RequestNotAllowed.because(format!("no rule allows {}", described()));
             return Err(refusal.fix(format!("add under allow: {entry}")));
@@ -322,6 +322,18 @@ fn has_header(headers: &HeaderMap, names: &[&str]) -> bool {
 pub fn is_header_alias(sent: &HeaderName, name: &str) -> bool {
     let fold = |byte| if byte == b'_' { b'-' } else { byte };
     sent.as_str().len() == name.len() && sent.as_str().bytes().map(fold).eq(name.bytes().map(fold))
+}
+
+/// The sandbox must not get a wildcard into what a person will paste.
+fn entry_allowing(target: &Authority, methods: &[&str], path: &str) -> String {
+    let (host, methods) = (target.as_entry(), methods.join(", "));
+    let is_plain = !path.contains('*') && !methods.contains('*') && methods != "WRITE";
+    match is_plain {
+        true => format!("{{ host: {host:?}, methods: [{methods}], paths: [{path:?}] }}"),
+        false => {
+            "an entry of your own, since a policy would read this request as a wildcard".into()
+        }
+    }
 }
 
 fn denied(rule: &Rule, what: &str) -> Refusal {

@@ -6,6 +6,7 @@ mod trail;
 
 use std::{
     collections::BTreeSet,
+    ffi::OsStr,
     fs::{File, Metadata},
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
@@ -31,6 +32,8 @@ pub struct Named {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Paths {
     pub(super) working: PathBuf,
+    /// What the command looks for by name: the person's home folder, and those on their `PATH`.
+    pub(super) needed: Vec<PathBuf>,
     /// These need not exist.
     pub(super) hidden: BTreeSet<PathBuf>,
     /// The part of `hidden` that the policy's secrets are read from.
@@ -45,7 +48,9 @@ pub struct Paths {
 impl Paths {
     /// `working` is the working folder's real path.
     pub fn resolve(named: &Named, working: PathBuf, host: &Environment) -> Result<Self, Error> {
-        let mut paths = Self { working, ..Self::default() };
+        let lists = ["HOME", "PATH"].into_iter().filter_map(|name| host.get(OsStr::new(name)));
+        let needed = lists.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute());
+        let mut paths = Self { working, needed: needed.collect(), ..Self::default() };
         for path in &named.show {
             paths.shown.insert(paths.existing("--show", path)?.end);
         }

@@ -180,7 +180,9 @@ impl Loader<'_> {
         while let Some((before, after)) = rest.split_once("${") {
             let (name, after) = (after.split_once('}').filter(|(name, _)| is_variable_name(name)))
                 .ok_or_else(|| error(format!("{typed:?}: write a variable as ${{NAME}}")))?;
-            self.filled.push(Placed { item: name.to_owned(), place: entry.key("host") });
+            self.draft
+                .host_variables
+                .push(Placed { item: name.to_owned(), place: entry.key("host") });
             let Some(value) = (self.variables)(name).filter(|value| !value.trim().is_empty())
             else {
                 return Ok(Filled::Unset(name.to_owned()));

@@ -56,26 +56,32 @@ pub(super) fn is_kit(document: &Value) -> bool {
     ["schemaVersion", "kind", "capabilities"].iter().any(|key| document.get(key).is_some())
 }
 
-/// The kit's file in its folder.
+/// Such a path is a kit whatever it holds, or a stranger could pass off a policy file as one.
+pub(super) fn is_kit_path(path: &Path) -> bool {
+    path.is_dir() || path.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("spec"))
+}
+
+/// The kit's file in its folder. There must be no choice, or adding a file would replace the kit.
 pub(super) fn file_in(folder: &Path) -> Result<PathBuf, String> {
     let own_name = folder.canonicalize().ok().as_deref().map(name_of).unwrap_or_default();
-    let usual = ["spec", &own_name].map(|stem| [".yaml", ".yml"].map(|end| format!("{stem}{end}")));
-    if let Some(path) = usual.as_flattened().iter().map(|f| folder.join(f)).find(|f| f.is_file()) {
-        return Ok(path);
-    }
-    let declares_itself = |path: &PathBuf| {
+    let is_kit_file = |path: &PathBuf| {
+        let has_usual_name = path.file_stem().is_some_and(|s| s == "spec" || s == &*own_name);
+        let declares_itself =
+            || disk::read_text(path, MAX_FILE_SIZE).is_ok_and(|text| text.starts_with(SYNTAX_LINE));
         matches!(path.extension().and_then(OsStr::to_str), Some("yaml" | "yml"))
             && path.is_file()
-            && disk::read_text(path, MAX_FILE_SIZE).is_ok_and(|text| text.starts_with(SYNTAX_LINE))
+            && (has_usual_name || declares_itself())
     };
     let entries = std::fs::read_dir(folder)
         .map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
-    let mut found = entries.flatten().map(|entry| entry.path()).filter(declares_itself);
+    let mut found = entries.flatten().map(|entry| entry.path()).filter(is_kit_file);
     match (found.next(), found.next()) {
         (Some(path), None) => Ok(path),
-        (Some(_), Some(_)) => {
-            Err(format!("{} holds several kits: name one file", folder.display()))
-        }
+        (Some(one), Some(other)) => Err(format!(
+            "both {} and {} could be the kit: name one file",
+            one.display(),
+            other.display()
+        )),
         (None, _) => Err(format!(
             "{} holds no spec.yaml or {own_name}.yaml: name the file",
             folder.display()

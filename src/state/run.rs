@@ -72,12 +72,21 @@ impl Run {
     }
 }
 
-/// The folders of the runs in a state folder, oldest first.
+/// The folders of the runs in a state folder, oldest first. Whatever else is there is not ours to delete.
 pub fn folders(state: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(state.join(RUNS)).into_iter().flatten().flatten();
-    let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
+    let mut folders: Vec<_> = entries
+        .filter(|entry| is_id(&entry.file_name().to_string_lossy()))
+        .map(|entry| entry.path())
+        .collect();
     folders.sort();
     folders
+}
+
+fn is_id(name: &str) -> bool {
+    let lengths: Vec<_> = name.split('-').map(str::len).collect();
+    matches!(lengths[..], [8, 6, 3, _])
+        && name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
 }
 
 pub fn record(folder: &Path) -> io::Result<Record> {

@@ -174,6 +174,8 @@ async fn hosts_files_are_read_as_saved_and_the_variables_count_only_when_meant()
     };
     assert!(explain(&[]).await.success().contains("rule: xn--bcher-kva.test (one:1)"));
     assert_eq!(explain(&["--allow", "a.test"]).await.status, Some(1));
+    let refused = Ran::of(setup.command("explain").args(["GET", "a.test"])).await.stdout;
+    assert!(refused.contains("fix: --allow a.test -p clearance"), "{refused}");
 }
 
 #[tokio::test]

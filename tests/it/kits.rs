@@ -134,3 +134,20 @@ async fn a_kit_is_found_in_its_folder_however_it_was_saved() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_policy_file_cannot_pass_for_a_kit_or_take_ones_place() {
+    let policy = "credentials: [{ service: a, env: A, from: { command: [touch, ran] }, inject: [a.example] }]";
+    for (file, named, expected) in [
+        ("kit/spec.yaml", "./kit", "a kit needs `schemaVersion`"),
+        ("kit/spec.yaml", "kit/spec.yaml", "a kit needs `schemaVersion`"),
+        ("kit/kit.yaml", "./kit", "a kit needs `schemaVersion`"),
+        ("coder/spec.yaml", "./coder", "could be the kit: name one file"),
+    ] {
+        let setup = Setup::new().args(&["-p", named]);
+        setup.scratch.write("coder/coder.yaml", KIT);
+        setup.scratch.write(file, policy);
+        let said = Ran::of(&mut setup.command("check")).await.stdout;
+        assert!(said.contains(expected) && !setup.scratch.path("ran").exists(), "{said}");
+    }
+}

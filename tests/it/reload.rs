@@ -41,16 +41,19 @@ async fn each_way_to_reload_reaches_a_connection_that_is_already_open() {
 #[tokio::test]
 async fn a_bad_file_or_a_new_source_keeps_the_old_policy_and_runs_nothing() {
     let origin = Origin::start(Speaks::Http1).await;
-    let standin = Setup::injecting(&origin, "").start().await;
+    let standin = Setup::injecting(&origin, "").env("OTHER", "other-key").start().await;
     let from = |service| {
         format!(
             "credentials: [{{ service: {service}, env: API_KEY, from: {{ command: [touch, ran] }}, inject: [a.example] }}]"
         )
     };
     let changed = "a reload cannot change where the secret of";
-    for (yaml, expected) in
-        [("allow: [\n".to_owned(), "policy.yaml:2"), (from("api"), changed), (from("new"), changed)]
-    {
+    for (yaml, expected) in [
+        ("allow: [\n".to_owned(), "policy.yaml:2"),
+        (from("api"), changed),
+        (from("new"), changed),
+        ("allow: ['${OTHER}.example']".to_owned(), "a reload cannot begin to read OTHER"),
+    ] {
         let message = standin.reload(&yaml).await.failure(2);
         assert!(
             message.contains(expected) && message.contains("the old policy stays in force"),
@@ -64,7 +67,7 @@ async fn a_bad_file_or_a_new_source_keeps_the_old_policy_and_runs_nothing() {
         assert_eq!(origin.last().header("authorization").unwrap(), format!("Bearer {SECRET}"));
     }
     assert!(!standin.scratch().path("ran").exists());
-    assert_eq!(standin.metric(r#"standin_policy_reloads_total{result="failure"}"#).await, 3.0);
+    assert_eq!(standin.metric(r#"standin_policy_reloads_total{result="failure"}"#).await, 4.0);
 
     let setup = standin.stop().await;
     assert!(setup.scratch.run(&["reload"]).await.failure(1).contains("no proxy answers"));

@@ -13,6 +13,8 @@ use tokio::task::JoinHandle;
 use crate::harness::{Corporate, Origin, Setup, Speaks, Standin, eventually, post};
 
 const STATE: &str = ".local/state/standin/default";
+/// A run's id, but for its last number.
+const RUN: &str = "20260102-030405-678-";
 
 /// A proxy for which every host's name leads to one mock origin.
 struct Scene {

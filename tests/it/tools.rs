@@ -61,6 +61,30 @@ async fn check_lists_every_problem_at_once_each_with_its_fix() {
 }
 
 #[tokio::test]
+async fn check_finds_what_would_stop_serve() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let port = port.to_string();
+    for (extra, options, expected) in [
+        ("", &["--audit", "absent/log"][..], "cannot open the audit log"),
+        ("", &["--listen", &port, "--metrics", &port], "cannot listen on"),
+        ("", &["--state", "later"], "has format \"2\""),
+        ("", &["--share", "keys"], "move it out of --share"),
+        ("allow: ['${ALIAS}.example']", &[], "variable ALIAS: it holds a real secret"),
+    ] {
+        let policy = format!(
+            "credentials: [{{ service: a, env: A, from: {{ file: keys/a }}, inject: [a.example] }}]\n{extra}"
+        );
+        let setup = Setup::policy(&policy).env("ALIAS", SECRET).args(options);
+        setup.scratch.write("keys/a", SECRET);
+        setup.scratch.write("later/format", "2");
+        let checked = Ran::of(&mut setup.command("check")).await;
+        assert!(checked.status == Some(1) && checked.stdout.contains(expected), "{checked:?}");
+        let served = Ran::of(&mut setup.command("serve")).await.failure(2);
+        assert!(served.contains(expected), "{served}");
+    }
+}
+
+#[tokio::test]
 async fn check_lists_more_problems_than_a_start_shows_and_keeps_them_text() {
     let setup = Setup::policy(&format!("allow:\n{}\"\\e[2J\": 1", "  - a b\n".repeat(40)));
     let ran = Ran::of(setup.command("check").args(["--listen", "0"])).await;
@@ -95,6 +119,8 @@ async fn explain_gives_the_verdict_its_rule_and_its_status_without_any_secret() 
         ),
         ("GET http://other.example:81", 1, "fix: --allow other.example:81"),
         ("POST https://wiki.example/a", 1, "deny request_not_allowed"),
+        ("POST https://wiki.example/**", 1, "fix: add under allow: an entry of your own"),
+        ("WRITE https://wiki.example/a", 1, "fix: add under allow: an entry of your own"),
         ("GET wss://wiki.example/a", 1, "deny request_not_allowed"),
         ("GET https://wiki.example/b/../a", 1, "deny ambiguous_request"),
         ("GET https://10.0.0.1/", 1, "deny private_address"),

@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub const STDIN: &str = "-";
+const KEPT_NO_LOG: &str = "kept no log here: to read its own, pass the same --audit";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which log [default: the one written last]")]
@@ -40,7 +41,8 @@ impl Choice {
         let folder = folder.ok_or_else(|| {
             Failure::new(format!("there is no run {id:?}: `standin runs` lists those there are"))
         })?;
-        Ok(Some(folder.join(AUDIT_LOG)))
+        let log = Some(folder.join(AUDIT_LOG)).filter(|log| log.exists());
+        log.map(Some).ok_or_else(|| Failure::new(format!("run {id} {KEPT_NO_LOG}")))
     }
 
     pub fn open(&self) -> Result<Log, Failure> {
@@ -48,6 +50,9 @@ impl Choice {
             return Log::named(path);
         }
         let state = self.folder.state()?;
+        if run::folders(&state).last().is_some_and(|run| !run.join(AUDIT_LOG).exists()) {
+            eprintln!("standin: the last run {KEPT_NO_LOG}");
+        }
         Log::named(written_last(&state).ok_or_else(|| {
             let state = state.display();
             Failure::new(format!(

@@ -6,11 +6,13 @@ use std::{
     sync::Arc,
 };
 
+use zeroize::Zeroizing;
+
 use super::Args;
 use crate::{
     cli::{Failure, load::Loaded},
-    credential::FILE_SUFFIX,
-    environment,
+    credential::{FILE_SUFFIX, MAX_SECRET},
+    disk, environment,
     policy::Source,
     proxy::Proxy,
     sandbox::{
@@ -78,7 +80,8 @@ fn named_paths(args: &Args, loaded: &Loaded, state: &State, host: &Environment) 
     let all_proxies = environment::base_folder("XDG_STATE_HOME", ".local/state");
     named.state.extend(all_proxies.map(|base| base.join("standin")));
 
-    named.secret_files.extend(loaded.generation.vault.files().map(Path::to_owned));
+    let vault = &loaded.generation.vault;
+    named.secret_files.extend(vault.files().map(Path::to_owned));
     named.secret_files.extend(args.proxy.ca_key.clone());
     // A file that lost to another source, or whose service was left out, holds a secret all the same.
     let files =
@@ -87,16 +90,28 @@ fn named_paths(args: &Args, loaded: &Loaded, state: &State, host: &Environment) 
     for source in &loaded.draft.sources {
         match source {
             Source::File(file) => named.secret_files.push(file.clone()),
-            // standin runs it again, outside the sandbox.
             Source::Command { argv, .. } => {
-                named
-                    .policy_files
-                    .extend(argv.iter().map(PathBuf::from).filter(|word| word.is_file()));
+                for file in files_of_command(argv, host) {
+                    let text = disk::read_text(&file, MAX_SECRET as u64).map(Zeroizing::new);
+                    match text.is_ok_and(|text| vault.has_secret_in(text.trim().as_bytes())) {
+                        true => named.secret_files.push(file),
+                        // standin runs the command again, outside the sandbox.
+                        false => named.policy_files.push(file),
+                    }
+                }
             }
             _ => {}
         }
     }
     named
+}
+
+/// The program, and the files that its arguments name.
+fn files_of_command(argv: &[String], host: &Environment) -> impl Iterator<Item = PathBuf> {
+    let folders = host.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
+    let program = argv.first().filter(|program| !program.contains('/'));
+    let found = folders.filter_map(|folder| Some(folder.join(program?))).find(|it| it.is_file());
+    argv.iter().map(PathBuf::from).filter(|word| word.is_file()).chain(found)
 }
 
 fn file_variables(loaded: &Loaded) -> impl Iterator<Item = String> {

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{policy::Reason, report::Notices, source::Selection};
+use crate::{environment, policy::Reason, report::Notices, source::Selection};
 
 const FILE: &str = "messages.log";
 const SUMMARY_ITEMS: usize = 10;
@@ -47,7 +47,7 @@ pub fn sum_up(notices: &Notices, audit_log: &Path, selection: &Selection) {
     }
     let suggests_allow =
         notices.iter().any(|(notice, _)| notice.reason == Reason::HostNotAllowed.code());
-    if suggests_allow && selection.policies.is_empty() && selection.allow.is_empty() {
+    if suggests_allow && selection.is_auto(&environment::var) {
         tracing::warn!("--allow replaces the default policy, so add `-p auto` beside it");
     }
     let more = untold + rest.iter().map(|(_, count)| count).sum::<u64>();

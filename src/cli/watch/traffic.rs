@@ -45,10 +45,8 @@ pub struct Recent {
 impl Traffic {
     /// Unless a log is named: all of the one written last, and what comes to any other from now on.
     pub fn open(named: Option<PathBuf>, state: &Path) -> Result<Self, Failure> {
-        if let Some(path) = named {
-            if path == Path::new(STDIN) {
-                return Err(Failure::new("`watch` reads keys, not a log: give --audit a file"));
-            }
+        // A sidecar that logs to standard output has no file to show, but may have waiting requests.
+        if let Some(path) = named.filter(|path| path != Path::new(STDIN)) {
             return Ok(Self { logs: vec![Log::named(path)?], ..Self::default() });
         }
         let mut traffic = Self { state: Some(state.to_owned()), ..Self::default() };

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use http::Request;
 
 use crate::{
-    policy::{Action, Authority, Effect, Kind, Policy, Ports, Source, Terms, Verdict},
+    policy::{Action, Authority, Credential, Effect, Kind, Policy, Ports, Source, Terms, Verdict},
     source::{Draft, Selection, builtin, clearance},
 };
 
@@ -55,9 +55,15 @@ pub fn kit(input: &[u8]) -> bool {
     for credential in &terms.credentials {
         assert!(matches!(credential.source, Source::Default { .. } | Source::AwsVariables));
         assert!(matches!(credential.kind, Kind::Fixed | Kind::Aws(_)));
+        let read = credential.source.variables();
+        let is_same_secret = |ours: &&Credential| {
+            ours.source == credential.source
+                || (credential.env.is_empty() && ours.service == credential.service)
+                || read.iter().all(|name| ours.env.contains(name))
+        };
         for inject in credential.inject.iter().filter(|inject| inject.unavailable.is_none()) {
             let mut paired = (BUILT_IN.iter().flat_map(|terms| &terms.credentials))
-                .filter(|ours| credential.env.iter().all(|name| ours.env.contains(name)))
+                .filter(is_same_secret)
                 .flat_map(|ours| &ours.inject);
             assert!(
                 !inject.insecure_http

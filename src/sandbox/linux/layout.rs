@@ -41,12 +41,11 @@ pub fn check(paths: &Paths) -> Result<(), Error> {
         .map_or(Ok(()), |folder| Err(Error::WorkingFolderPrivate(folder)))
 }
 
-/// The layers, each after those around it. `needed` is what the command looks for by name, such as
-/// its home folder and the folders on its `PATH`, which may lie in a private folder.
-pub fn layers(paths: &Paths, needed: &[PathBuf]) -> Vec<(PathBuf, Layer)> {
+/// The layers, each after those around it.
+pub fn layers(paths: &Paths) -> Vec<(PathBuf, Layer)> {
     let mut wanted = BTreeMap::new();
     let trails =
-        needed.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(Trail::follow);
+        paths.needed.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(Trail::follow);
     let kept = trails.flat_map(|trail| trail.links.into_iter().chain([trail.end]));
     let kept = kept.chain([paths.working.clone()]).filter(|path| paths.hidden_by(path).is_none());
     wanted.extend(kept.filter_map(keep));
@@ -61,7 +60,7 @@ pub fn layers(paths: &Paths, needed: &[PathBuf]) -> Vec<(PathBuf, Layer)> {
     for folder in paths.secret_files.iter().filter_map(|file| file.parent()) {
         let around = folder.ancestors().find_map(|outer| wanted.get(outer));
         if around.is_none_or(|outer| *outer == Layer::Kept)
-            && let Some(entries) = dedicated_folder(folder, paths, needed)
+            && let Some(entries) = dedicated_folder(folder, paths)
         {
             let neighbours = entries.into_iter().filter(|entry| !paths.hidden.contains(entry));
             wanted.extend(neighbours.filter_map(keep));
@@ -97,8 +96,9 @@ fn keep(path: PathBuf) -> Option<(PathBuf, Layer)> {
 }
 
 /// What a secret's folder holds, unless it is one in which the command must be able to make files.
-fn dedicated_folder(folder: &Path, paths: &Paths, needed: &[PathBuf]) -> Option<Vec<PathBuf>> {
-    let others = paths.hidden.difference(&paths.secret_files).chain(&paths.shown).chain(needed);
+fn dedicated_folder(folder: &Path, paths: &Paths) -> Option<Vec<PathBuf>> {
+    let others =
+        paths.hidden.difference(&paths.secret_files).chain(&paths.shown).chain(&paths.needed);
     let is_shared = others.chain([&paths.working]).any(|other| other.starts_with(folder))
         || folder.starts_with(&paths.working)
         || folder.components().count() <= 2;

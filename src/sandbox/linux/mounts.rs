@@ -33,14 +33,14 @@ const WORKSHOP: &str = "/dev";
 const KERNEL_SETTINGS: [&str; 5] =
     ["/proc/bus", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", "/sys"];
 
-pub fn build(paths: &Paths, share: &Path, needed: &[PathBuf]) -> Result<(), Error> {
+pub fn build(paths: &Paths, share: &Path) -> Result<(), Error> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change("/", private).to("detach the mounts from the host's")?;
 
     // Take hold of all that is to stay in sight before anything is covered.
     let share = copy_of(share).to("open the share folder")?;
     let mut layers = Vec::new();
-    for (path, layer) in layout::layers(paths, needed) {
+    for (path, layer) in layout::layers(paths) {
         let original = (layer == Layer::Kept).then(|| copy_of(&path)).transpose();
         layers.push((original.to(format!("open {path:?}"))?, path, layer));
     }

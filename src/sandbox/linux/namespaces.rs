@@ -8,7 +8,7 @@ use std::{
         fd::OwnedFd,
         unix::{fs::DirBuilderExt, net::UnixStream},
     },
-    path::{Path, PathBuf},
+    path::Path,
     process::Stdio,
 };
 
@@ -86,14 +86,9 @@ pub fn enter(
 
     network::raise_loopback().to("bring up the loopback")?;
     let ports = Ports::open(NAMESPACE_ADDRESS)?;
-    let folders_in = |names: &[&str]| -> Vec<PathBuf> {
-        let named = variables.iter().filter(|(name, _)| names.iter().any(|wanted| name == wanted));
-        let folders = named.flat_map(|(_, value)| std::env::split_paths(value));
-        folders.filter(|folder| folder.is_absolute()).collect()
-    };
-    mounts::build(paths, share, &folders_in(&["HOME", "PATH"]))?;
-    for folder in folders_in(&["TMPDIR", "XDG_RUNTIME_DIR"]) {
-        if layout::is_private(&folder) {
+    mounts::build(paths, share)?;
+    for (name, folder) in variables {
+        if (name == "TMPDIR" || name == "XDG_RUNTIME_DIR") && layout::is_private(folder.as_ref()) {
             // A command that needs the folder will say that it is missing.
             let _ = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
         }

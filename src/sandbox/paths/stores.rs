@@ -11,6 +11,7 @@ use crate::sandbox::variables::Environment;
 const USUAL: &[&str] = &[
     ".aws",
     ".azure",
+    ".cache/huggingface/stored_tokens",
     ".cache/huggingface/token",
     ".cargo/credentials",
     ".cargo/credentials.toml",
@@ -53,6 +54,7 @@ const MOVED_BY: &[(&str, &str)] = &[
     ("GH_CONFIG_DIR", ".config/gh"),
     ("GNUPGHOME", ".gnupg"),
     ("GOOGLE_APPLICATION_CREDENTIALS", ".config/gcloud"),
+    ("HF_HOME", ".cache/huggingface"),
     ("KUBECONFIG", ".kube"),
     ("NETRC", ".netrc"),
     ("XDG_CACHE_HOME", ".cache"),

@@ -102,10 +102,13 @@ impl Wanted {
         Ok(Self { service, variables, required: false, injections, place: place.clone() })
     }
 
-    /// Checks its service's name, and makes that known to `--grant`.
+    /// Checks its service's name, and makes that known to `--grant`. Its variables are kept from
+    /// the sandbox even if it is left out.
     pub fn register(&self, loader: &mut Loader<'_>) -> Result<Arc<str>, Problem> {
         let service = service_name(&self.service).map_err(|why| self.place.error(why))?;
         loader.kits.services.insert(service.clone());
+        let named = self.variables.iter().map(|name| name.trim().to_owned());
+        loader.draft.secret_variables.extend(named.chain([variable_for(&service)]));
         Ok(service)
     }
 
@@ -130,7 +133,6 @@ impl Wanted {
                 let note =
                     format!("service `{service}` names no header to fill, so it is left out");
                 loader.draft.notes.warn(&place, note);
-                loader.draft.secret_variables.extend(env);
                 return Ok(());
             }
             (true, false) => (env, Source::Default { variables }, Kind::Fixed, fixed),

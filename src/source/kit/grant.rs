@@ -13,8 +13,6 @@ use crate::{
 /// The credentials of all built-in policies.
 pub struct Pairings {
     builtins: Draft,
-    /// The variables that name their hosts.
-    endpoints: Vec<Placed<String>>,
 }
 
 impl Pairings {
@@ -27,7 +25,7 @@ impl Pairings {
         for (name, _) in builtin::ALL {
             loader.add(name, None, &Place::option(name));
         }
-        Self { builtins: loader.draft, endpoints: loader.filled }
+        Self { builtins: loader.draft }
     }
 
     pub fn service(&self, name: &str) -> Option<&Credential> {
@@ -124,7 +122,8 @@ pub fn limit(loader: &mut Loader<'_>, asked: Credential) -> Credential {
         }
         (source, _) => source,
     };
-    let endpoints = pairings.endpoints.iter().filter(|name| name.place.is_beside(&twin.place));
+    let endpoints =
+        pairings.builtins.host_variables.iter().filter(|name| name.place.is_beside(&twin.place));
     let endpoints: Vec<_> = endpoints
         .filter_map(|name| pairings.builtins.sandbox_env.get_key_value(&name.item))
         .map(|(name, value)| (name.clone(), value.clone()))

@@ -15,7 +15,7 @@ fn load(kits: &[&str], options: &Options) -> Draft {
     let mut loader = Loader::new(&endpoint);
     loader.kits = Kits::new(options);
     for (position, kit) in kits.iter().enumerate() {
-        loader.read(Document::new(&format!("kit{position}.yaml"), kit), None);
+        loader.read(Document::new(&format!("kit{position}.yaml"), kit), None, false);
     }
     loader.finish(&[])
 }

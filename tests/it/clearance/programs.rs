@@ -40,6 +40,7 @@ async fn ensure_starts_reports_restarts_and_stops() {
         tail -n 1 $FILES/clearance.log
         try env CLEARANCE_ALLOW_HOSTS=b.test ANTHROPIC_API_KEY=$KEY standin ensure restart -p clearance -p anthropic
         grep -c '^ANTHROPIC_API_KEY=standin' .cache/standin/default/env
+        standin ensure restart --polcy anthropic 2>/dev/null || true
         try clearance-ensure stop
         try clearance-ensure stop
         try clearance-ensure --help

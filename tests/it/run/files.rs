@@ -85,6 +85,46 @@ fn a_secret_on_standard_input_does_not_reach_the_command() {
 }
 
 #[test]
+fn a_secret_commands_program_is_read_only_and_its_input_hidden() {
+    for script in [read("../token"), "echo >> ../../bin/fetch".to_owned()] {
+        as_both_users(|machine| {
+            machine.write("../token", KEY);
+            machine.write("../../bin/fetch", "#!/bin/sh\ncat $1");
+            machine.bare("chmod +x ../../bin/fetch").success();
+            let from = "from: { command: [fetch, ../token] }, inject";
+            machine.write("rules/policy.yaml", &POLICY.replace("inject", from));
+            machine.assert_out_of_reach(&[], &script);
+        });
+    }
+}
+
+#[test]
+fn a_kit_uncovers_no_folder_and_no_secret_of_another_phase() {
+    as_both_users(|mut machine| {
+        let private = machine.path("../../private");
+        let credential = "{ service: a, phase: install, apiKey: { name: LICENCE } }";
+        machine.write("../../private/file", "made-up");
+        machine.write("licence", "made-up");
+        machine.write(
+            "path.yaml",
+            &format!(
+                "{{ schemaVersion: '2', environment: {{ variables: {{ HOME: {private:?} }} }} }}"
+            ),
+        );
+        machine.write(
+            "phase.yaml",
+            &format!("{{ schemaVersion: '3', capabilities: [{{ type: com.docker.sandbox/credential@1, config: {credential} }}] }}"),
+        );
+        machine
+            .variables
+            .extend([("LICENCE", "made-up".into()), ("LICENCE_FILE", "licence".into())]);
+        for script in [&read(private.to_str().unwrap()), "printenv LICENCE", &read("licence")] {
+            machine.assert_out_of_reach(&["-p", "path.yaml", "-p", "phase.yaml"], script);
+        }
+    });
+}
+
+#[test]
 fn the_state_folder_is_hidden() {
     as_both_users(|machine| {
         machine.write("../.local/state/standin/default/ca.key", "made-up");

@@ -9,7 +9,7 @@ use std::{
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::{STATE, Scene, audit_line, objects};
+use super::{RUN, STATE, Scene, audit_line, objects};
 use crate::harness::{Ran, Scratch, Setup, soon};
 
 #[tokio::test]
@@ -69,18 +69,23 @@ async fn rotated_files_count_bad_lines_are_reported_and_escapes_stay_text() {
 #[tokio::test]
 async fn the_log_is_the_one_named_or_else_the_one_written_last() {
     let scratch = Scratch::new();
-    let failure = async |args| scratch.run(args).await.failure(2);
+    let failure = async |args: &[&str]| scratch.run(args).await.failure(2);
     assert!(failure(&["log"]).await.contains("pass the proxy's --name, --state or --audit"));
     assert!(failure(&["log", "--audit", "absent"]).await.contains("cannot read the audit log"));
 
-    for (folder, host, age) in [("", "serve", 30), ("runs/1/", "one", 10), ("runs/2/", "two", 20)] {
+    let [one, two, three] = [1, 2, 3].map(|n| format!("{RUN}{n}"));
+    let [first, second] = [&one, &two].map(|id| format!("runs/{id}/"));
+    for (folder, host, age) in [("", "serve", 30), (&first, "one", 10), (&second, "two", 20)] {
         let path = format!("{STATE}/{folder}audit.jsonl");
         let file = File::open(scratch.write(&path, audit_line("allow", host, "/"))).unwrap();
         file.set_modified(SystemTime::now() - Duration::from_secs(age)).unwrap();
     }
-    let host = async |args| objects(&scratch.run(args).await.success())[0]["host"].clone();
+    let host = async |args: &[&str]| objects(&scratch.run(args).await.success())[0]["host"].clone();
     assert_eq!(host(&["log", "--json"][..]).await, "one");
-    assert_eq!(host(&["log", "--json", "--run", "2"]).await, "two");
+    assert_eq!(host(&["log", "--json", "--run", &two]).await, "two");
+    scratch.write(&format!("{STATE}/runs/{three}/run.json"), "{}");
+    assert!(scratch.run(&["log"]).await.stderr.contains("the last run kept no log here"));
+    assert!(failure(&["log", "--run", &three]).await.contains("pass the same --audit"));
     assert!(failure(&["log", "--run", ".."]).await.contains("`standin runs` lists"));
 }
 

@@ -5,20 +5,21 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{STATE, audit_line, objects};
+use super::{RUN, STATE, audit_line, objects};
 use crate::harness::{Ran, Scratch, eventually};
 
 /// Lays out a run's folder, and gives it open.
 fn past_run(scratch: &Scratch, id: &str, status: Option<u8>, days_ago: u64) -> File {
+    let folder = format!("{STATE}/runs/{RUN}{id}");
     let record = json!({
         "id": id, "command": ["sh", "-c", "echo \x1b[2J"], "policies": ["openai", "npm"],
         "time": "2026-01-02T03:04:05.678Z", "status": status,
     });
     let log = ["allow", "allow", "deny"].map(|decision| audit_line(decision, "a.example", "/"));
-    scratch.write(&format!("{STATE}/runs/{id}/audit.jsonl"), log.concat());
-    let record = scratch.write(&format!("{STATE}/runs/{id}/run.json"), record.to_string());
+    scratch.write(&format!("{folder}/audit.jsonl"), log.concat());
+    let record = scratch.write(&format!("{folder}/run.json"), record.to_string());
     let folder = File::open(record.parent().unwrap()).unwrap();
     folder.set_modified(SystemTime::now() - Duration::from_secs(days_ago * 86_400)).unwrap();
     folder
@@ -40,15 +41,18 @@ async fn runs_are_listed_newest_first_and_clean_spares_the_recent_and_the_runnin
     1   2026-01-02T03:04:05Z  running  2        1        0       openai,npm  sh -c 'echo \u{1b}[2J'
     ");
 
-    let ids = async |args: &[&str]| -> Vec<Value> {
+    let foreign = scratch.write(&format!("{STATE}/runs/2026-01-02/model"), "not standin's");
+    File::open(foreign.parent().unwrap()).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    let ids = async |args: &[&str]| -> Vec<String> {
         let listed = scratch.run(&[args, &["--json"]].concat()).await.success();
-        objects(&listed).iter().map(|run| run["id"].clone()).collect()
+        objects(&listed).iter().map(|run| run["id"].as_str().unwrap().replace(RUN, "")).collect()
     };
     assert_eq!(ids(&["runs", "--limit", "2"]).await, ["4", "3"]);
     assert_eq!(ids(&["clean"]).await, ["2"]);
     assert_eq!(ids(&["clean", "--older-than", "1h"]).await, ["3"]);
     assert_eq!(ids(&["clean", "--all"]).await, ["4"]);
     assert_eq!(ids(&["runs"]).await, ["1"]);
+    assert!(foreign.exists());
 }
 
 #[cfg(target_os = "linux")]

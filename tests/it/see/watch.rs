@@ -2,7 +2,7 @@
 
 use tokio::process::Child;
 
-use super::{STATE, Scene, audit_line};
+use super::{RUN, STATE, Scene, audit_line};
 use crate::harness::{Ran, Scratch, Setup, eventually};
 
 struct Terminal<'a> {
@@ -81,7 +81,7 @@ async fn a_later_run_is_picked_up_and_its_text_cannot_act_on_the_terminal() {
     let terminal = Terminal::watching(&scratch).await;
     terminal.shows("no proxy runs in").await;
     let hostile = audit_line("deny", "\x1b]2;owned\x07", "/\x1b[2J\u{202e}");
-    scratch.write(&format!("{STATE}/runs/1/audit.jsonl"), format!("torn\n{hostile}"));
+    scratch.write(&format!("{STATE}/runs/{RUN}1/audit.jsonl"), format!("torn\n{hostile}"));
     let screen = terminal.shows(r"\u{1b}]2;owned\u{7}:443/\u{1b}[2J\u{202e}").await;
     assert!(screen.contains("torn or foreign lines skipped: 1"), "{screen}");
     assert_ne!(terminal.tmux(&["display-message", "-p", "#{pane_title}"]).await, "owned\n");
@@ -89,5 +89,7 @@ async fn a_later_run_is_picked_up_and_its_text_cannot_act_on_the_terminal() {
 
 #[tokio::test]
 async fn without_a_terminal_it_names_the_commands_for_scripts() {
-    assert!(Scratch::new().run(&["watch"]).await.failure(2).contains("standin log --follow"));
+    for args in [&["watch"][..], &["watch", "--audit", "-"]] {
+        assert!(Scratch::new().run(args).await.failure(2).contains("standin log --follow"));
+    }
 }
