@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use self::{
     audit::{Audit, AuditTarget},
-    entry::{Entry, Traffic},
+    entry::{Entry, MAX_TEXT, Traffic},
     line::{Decision, Line},
     metrics::Metrics,
     notices::{Notice, Notices},

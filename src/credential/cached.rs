@@ -3,6 +3,7 @@
 //! All times are by the wall clock, which keeps running while a laptop sleeps.
 
 use std::{
+    pin::pin,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -13,6 +14,7 @@ use super::Unavailable;
 
 /// A failure is remembered this long, so that a broken source is not asked on every request.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(1);
 /// The longest head start for renewing what expires. It covers clocks that disagree.
 const MAX_MARGIN: Duration = Duration::from_secs(300);
 
@@ -62,7 +64,28 @@ impl<T: Send + Sync + 'static> Cached<T> {
         lease.due.is_none_or(|due| (*fetched..due).contains(&now)).then(|| lease.value.clone())
     }
 
+    /// Fetches what is due. If that is slow, a value that has yet to expire serves meanwhile.
     pub async fn get(
+        self: &Arc<Self>,
+        fetch: impl Future<Output = Result<Lease<T>, Unavailable>> + Send + 'static,
+    ) -> Result<Arc<T>, Unavailable> {
+        let mut renewed = pin!(self.renew(fetch));
+        if let Ok(outcome) = tokio::time::timeout(PATIENCE, &mut renewed).await {
+            return outcome;
+        }
+        match self.unexpired(SystemTime::now()) {
+            Some(value) => Ok(value),
+            None => renewed.await,
+        }
+    }
+
+    fn unexpired(&self, now: SystemTime) -> Option<Arc<T>> {
+        let entry = self.entry.read();
+        let lease = &entry.as_ref()?.lease;
+        lease.value.clone().ok().filter(|_| lease.expires.is_some_and(|expires| expires > now))
+    }
+
+    async fn renew(
         self: &Arc<Self>,
         fetch: impl Future<Output = Result<Lease<T>, Unavailable>> + Send + 'static,
     ) -> Result<Arc<T>, Unavailable> {
@@ -119,6 +142,21 @@ mod tests {
         let down = || Unavailable::new("down");
         assert_eq!(cached.store(Err(down()), start + 56 * MINUTE), Ok(Arc::new("token")));
         assert_eq!(cached.store(Err(down()), start + 61 * MINUTE), Err(down()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_renewal_that_hangs_is_waited_for_only_once_the_token_has_expired() {
+        let now = SystemTime::now();
+        for (expires, expected) in [(now + 60 * MINUTE, "old"), (now - MINUTE, "new")] {
+            let (cached, fetched) = (Cached::new(), now - 60 * MINUTE);
+            let old = Lease { value: "old", due: Some(now - MINUTE), expires: Some(expires) };
+            cached.store(Ok(old), fetched).unwrap();
+            let slow = async {
+                tokio::time::sleep(20 * PATIENCE).await;
+                Ok(Lease::kept_for("new", None))
+            };
+            assert_eq!(cached.get(slow).await, Ok(Arc::new(expected)));
+        }
     }
 
     #[test]

@@ -17,6 +17,8 @@ use super::{origin::AwsKeys, swap::header_value};
 use crate::policy::{Aws, Reason, Refusal};
 
 const CONTENT_SHA256: &str = "x-amz-content-sha256";
+/// The signer panics if escaping, which can triple a URL, takes it past 64 KiB.
+const MAX_TARGET: usize = 16 << 10;
 /// Set by the signer, whatever the client sent.
 const OURS: [&str; 3] = ["authorization", "x-amz-date", "x-amz-security-token"];
 
@@ -49,6 +51,9 @@ impl Signing {
             let refusal = refuse(&format!("the AWS service {service:?} is not allowed"));
             return Err(refusal.fix(format!("add {service:?} to `aws.services`")));
         }
+        if head.uri.path_and_query().is_some_and(|target| target.as_str().len() > MAX_TARGET) {
+            return Err(refuse("a URL over 16 KiB cannot be signed anew"));
+        }
         let payload =
             head.headers.get(CONTENT_SHA256).map(|value| String::from_utf8_lossy(value.as_bytes()));
         if payload.as_ref().is_some_and(|payload| payload.starts_with("STREAMING-AWS4-")) {
@@ -72,7 +77,13 @@ impl Signing {
     }
 
     /// `head` has an absolute URL and no Host header.
-    pub fn apply(&self, head: &mut Parts, keys: &AwsKeys, body: &[u8]) -> Result<(), Refusal> {
+    pub fn apply(
+        &self,
+        head: &mut Parts,
+        keys: &AwsKeys,
+        body: &[u8],
+        now: SystemTime,
+    ) -> Result<(), Refusal> {
         for name in OURS {
             head.headers.remove(name);
         }
@@ -85,7 +96,7 @@ impl Signing {
             settings.percent_encoding_mode = PercentEncodingMode::Single;
             settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
         }
-        let parameters = (SigningParams::builder().identity(&identity).time(SystemTime::now()))
+        let parameters = (SigningParams::builder().identity(&identity).time(now))
             .region(&self.region)
             .name(&self.service)
             .settings(settings)
@@ -95,6 +106,8 @@ impl Signing {
         let headers = (head.headers.iter().filter(|(name, _)| is_signed(name))).filter_map(
             |(name, value)| Some((name.as_str(), str::from_utf8(value.as_bytes()).ok()?)),
         );
+        // Left to itself the signer drops `:443`, which the origin is sent.
+        let headers = headers.chain(head.uri.authority().map(|host| ("host", host.as_str())));
         let payload =
             self.payload.clone().map_or(SignableBody::Bytes(body), SignableBody::Precomputed);
         let request =
@@ -114,4 +127,34 @@ impl Signing {
 
 fn refuse(why: &str) -> Refusal {
     Reason::RequestNotAllowed.because(why)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn signed(url: &str) -> Result<http::HeaderValue, Refusal> {
+        let sent = "AWS4-HMAC-SHA256 Credential=a/b/c/s3/aws4_request, SignedHeaders=host";
+        let request = http::Request::get(url).header(header::AUTHORIZATION, sent);
+        let mut head = request.body(()).unwrap().into_parts().0;
+        let keys = serde_json::from_str(r#"{"AccessKeyId":"a","SecretAccessKey":"b"}"#).unwrap();
+        let signing = Signing::read(&head, &Aws { services: vec!["s3".to_owned()] })?;
+        signing.apply(&mut head, &keys, b"", SystemTime::UNIX_EPOCH)?;
+        Ok(head.headers[header::AUTHORIZATION].clone())
+    }
+
+    #[test]
+    fn the_host_is_signed_as_it_is_sent() {
+        assert_ne!(
+            signed("https://a.example/").unwrap(),
+            signed("https://a.example:443/").unwrap()
+        );
+    }
+
+    #[test]
+    fn a_url_that_escaping_would_make_too_long_is_refused() {
+        let url = |length| format!("https://a.example/?{}", "!".repeat(length));
+        assert!(signed(&url(MAX_TARGET - 2)).is_ok());
+        assert_eq!(signed(&url(30_000)).unwrap_err().reason, Reason::RequestNotAllowed);
+    }
 }

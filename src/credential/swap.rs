@@ -86,7 +86,9 @@ impl Plan<'_> {
             let (slot, material) = vault.secret(*grant, minting).await.map_err(unavailable)?;
             match (edit, &*material) {
                 #[cfg(feature = "aws")]
-                (Edit::Sign(signing), Material::Aws(keys)) => signing.apply(head, keys, body)?,
+                (Edit::Sign(signing), Material::Aws(keys)) => {
+                    signing.apply(head, keys, body, std::time::SystemTime::now())?
+                }
                 (Edit::Header { name, nth, shape }, Material::Text(secret)) => {
                     if let Entry::Occupied(mut values) = head.headers.entry(name)
                         && let Some(value) = values.iter_mut().nth(*nth)

@@ -7,16 +7,17 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
     policy::{Authority, Reason, Refusal},
+    report::MAX_TEXT,
     terminal::Printable,
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_WAITING: usize = 64;
-const MAX_SHOWN: usize = 1024;
+const MAX_TOLD_A_MINUTE: usize = 100;
 
 /// What the person is asked about.
 #[derive(Debug, Clone)]
@@ -65,6 +66,18 @@ pub struct Approvals(Mutex<State>);
 struct State {
     waiting: Vec<Waiting>,
     approved_hosts: HashSet<Authority>,
+    /// When the person was told of each request in the last minute.
+    told: Vec<Instant>,
+}
+
+impl State {
+    /// A client that asks and leaves frees its place, so the queue alone would not stop a flood.
+    fn may_tell(&mut self) -> bool {
+        self.told.retain(|told| told.elapsed() < Duration::from_secs(60));
+        let has_room = self.told.len() < MAX_TOLD_A_MINUTE;
+        self.told.extend(has_room.then(Instant::now));
+        has_room
+    }
 }
 
 struct Waiting {
@@ -94,10 +107,12 @@ impl Approvals {
                 return Err(refuse("and too many others are waiting"));
             }
             let shown = pending(&ask);
-            tracing::warn!(
-                "waiting: {shown}\n  answer: standin approve {0}, or standin reject {0}",
-                shown.id
-            );
+            if state.may_tell() {
+                tracing::warn!(
+                    "waiting: {shown}\n  answer: standin approve {0}, or standin reject {0}",
+                    shown.id
+                );
+            }
             state.waiting.push(Waiting { shown, target: ask.target.clone(), answer });
         }
         match tokio::time::timeout(PATIENCE, answered).await {
@@ -139,7 +154,7 @@ fn pending(ask: &Ask) -> Pending {
     // Random, so that an id names one request among all running proxies, and is never used again.
     let mut id = [0; 4];
     aws_lc_rs::rand::fill(&mut id).expect("the system has a source of randomness");
-    let shown = |text: &String| match text.char_indices().nth(MAX_SHOWN) {
+    let shown = |text: &String| match text.char_indices().nth(MAX_TEXT) {
         Some((cut, _)) => format!("{}…", &text[..cut]),
         None => text.clone(),
     };
@@ -160,6 +175,14 @@ mod tests {
     use futures_util::future::join_all;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_so_many_requests_a_minute_are_announced() {
+        let mut state = State::default();
+        assert_eq!((0..500).filter(|_| state.may_tell()).count(), MAX_TOLD_A_MINUTE);
+        tokio::time::advance(Duration::from_secs(60)).await;
+        assert!(state.may_tell());
+    }
 
     #[tokio::test(start_paused = true)]
     async fn the_queue_is_bounded_and_silence_refuses_after_two_minutes() {

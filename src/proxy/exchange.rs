@@ -100,8 +100,8 @@ impl<'a> Exchange<'a> {
         })
     }
 
-    /// Every request takes these steps, in this order. One that had to wait for a person starts
-    /// again, since the policy may have changed meanwhile.
+    /// Every request takes these steps, in this order. One that had to wait, for a person or for its
+    /// own body, is judged again, since the policy may have changed meanwhile.
     async fn run(&mut self) -> Result<Outcome, Stop> {
         loop {
             self.proxy.check_in_service()?;
@@ -127,13 +127,18 @@ impl<'a> Exchange<'a> {
                 Box::pin(self.wait_for_person(Some(rule))).await?;
                 continue;
             }
+            let body = self.body_to_sign(&plan).await?;
+            self.proxy.check_in_service()?;
+            if !Arc::ptr_eq(&generation, &self.proxy.generation()) {
+                continue;
+            }
             self.proxy.rates.take(permit.limits(), Instant::now)?;
             if head::is_last_hop(&mut self.head) {
                 self.entry.allowed(StatusCode::OK);
                 return Ok(Outcome::Replied(Response::default()));
             }
             let unswapped = self.offer.websocket.then(|| Box::new(self.head.clone()));
-            self.swap(&plan, &permit, &generation).await?;
+            self.swap(&plan, &body, &permit, &generation).await?;
             let answered = self.forward(&permit, &generation).await?;
             return self.pass_back(answered, &permit, &generation, unswapped).await;
         }
@@ -150,7 +155,7 @@ impl<'a> Exchange<'a> {
         let body = Box::pin(self.upload.whole(mcp::MAX_BODY)).await?;
         let body = body.ok_or_else(|| mcp::uncertain("its body is over 4 MiB"))?;
         let messages = self.messages.insert(mcp::Messages::read(&self.head.headers, &body)?.into());
-        self.entry.tool = Some(messages.tools.join(", ")).filter(|tools| !tools.is_empty());
+        self.entry.tool = Some(messages.named()).filter(|tools| !tools.is_empty());
         if messages.lists {
             self.head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
@@ -178,24 +183,28 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
+    async fn body_to_sign(&mut self, plan: &Plan<'_>) -> Result<Bytes, Stop> {
+        if !plan.needs_body() {
+            return Ok(Bytes::new());
+        }
+        let why =
+            "a body over 32 MiB can be signed anew only if the client sends x-amz-content-sha256";
+        let body = Box::pin(self.upload.whole(MAX_SIGNED_BODY)).await?;
+        Ok(body.ok_or_else(|| Reason::RequestNotAllowed.because(why))?)
+    }
+
     async fn swap(
         &mut self,
         plan: &Plan<'_>,
+        body: &[u8],
         permit: &Permit<'_>,
         generation: &Arc<Generation>,
     ) -> Result<(), Stop> {
         if generation.vault.masks(permit) {
             mask::ask_for_scannable(&mut self.head.headers);
         }
-        let mut body = Bytes::new();
-        if plan.needs_body() {
-            body = Box::pin(self.upload.whole(MAX_SIGNED_BODY)).await?.ok_or_else(|| {
-                let why = "a body over 32 MiB can be signed anew only if the client sends x-amz-content-sha256";
-                Reason::RequestNotAllowed.because(why)
-            })?;
-        }
         let minting = |position| mint::minting(self.proxy, generation, position);
-        plan.apply(&mut self.head, &body, &generation.vault, &minting).await?;
+        plan.apply(&mut self.head, body, &generation.vault, &minting).await?;
         self.entry.services = plan.services();
         Ok(())
     }

@@ -10,26 +10,31 @@ use std::sync::Arc;
 use base64::prelude::*;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
-use serde_json::{Value, json};
+use serde_json::{json, value::RawValue};
 
+use self::json::Object;
 use super::stop::{REASON_HEADER, Stop};
 use crate::{
     header::list,
     policy::{Effect, Reason, Refusal, Rule},
-    report::Entry,
+    report::{Entry, MAX_TEXT},
 };
 
 pub const MAX_BODY: usize = 4 << 20;
+const MAX_BATCH: usize = 100;
+/// Of a method, a tool's name or an id.
+const MAX_NAME: usize = 256;
 /// In JSON-RPC's range for servers, and not one that MCP has taken.
 const ERROR_CODE: i32 = -32010;
 
 /// What a request's body asks of the server.
 #[derive(Debug, Default)]
 pub struct Messages {
+    /// Each once.
     pub tools: Vec<String>,
     /// The reply may hold a listing.
     pub lists: bool,
-    ids: Vec<Value>,
+    ids: Vec<Box<RawValue>>,
     is_batch: bool,
 }
 
@@ -61,22 +66,38 @@ impl Messages {
         }
         let value =
             json::parse(body).map_err(|_| uncertain("its body is not JSON, or repeats a key"))?;
-        let mut messages = Self { is_batch: value.is_array(), ..Self::default() };
-        for message in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
-            messages.add(message)?;
+        let batch: Option<Vec<&RawValue>> = serde_json::from_str(value.get()).ok();
+        if batch.as_ref().is_some_and(|batch| batch.len() > MAX_BATCH) {
+            return Err(uncertain(&format!("it has over {MAX_BATCH} messages")));
+        }
+        let mut messages = Self { is_batch: batch.is_some(), ..Self::default() };
+        for message in batch.unwrap_or(vec![value]) {
+            messages.add(&object(Some(message))?)?;
+        }
+        // Or a person could approve, and the log leave out, a name that was cut off.
+        if messages.named().len() > MAX_TEXT {
+            return Err(uncertain("it calls too many tools to show them all"));
         }
         messages.agreeing_with(headers)
     }
 
-    fn add(&mut self, message: &Value) -> Result<(), Refusal> {
+    pub fn named(&self) -> String {
+        self.tools.join(", ")
+    }
+
+    fn add(&mut self, message: &Object<'_>) -> Result<(), Refusal> {
         let Some(method) = member(message, "method")? else { return Ok(()) };
-        self.ids.extend(message.get("id").cloned());
-        match name(method)?.trim().to_lowercase().as_str() {
+        match message.get("id") {
+            Some(id) if id.get().len() > MAX_NAME => return Err(uncertain("its id is too long")),
+            id => self.ids.extend(id.map(|id| (*id).to_owned())),
+        }
+        match name(Some(method))?.trim().to_lowercase().as_str() {
             "tools/list" => self.lists = true,
             "tools/call" => {
-                let parameters = member(message, "params")?.unwrap_or(&Value::Null);
-                self.tools
-                    .push(name(member(parameters, "name")?.unwrap_or(&Value::Null))?.to_owned());
+                let tool = name(member(&object(member(message, "params")?)?, "name")?)?;
+                if !self.tools.contains(&tool) {
+                    self.tools.push(tool);
+                }
             }
             _ => {}
         }
@@ -141,10 +162,10 @@ impl Messages {
         let errors: Vec<_> = self
             .ids
             .iter()
-            .map(|id| json!({ "jsonrpc": "2.0", "id": id, "error": error }))
+            .map(|id| format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#))
             .collect();
         let first = errors.first().filter(|_| is_for_model)?;
-        let body = if self.is_batch { json!(errors).to_string() } else { first.to_string() };
+        let body = if self.is_batch { format!("[{}]", errors.join(",")) } else { first.clone() };
         stop.record(entry);
         entry.status = Some(StatusCode::OK);
         let reply = Response::builder().header(header::CONTENT_TYPE, "application/json");
@@ -152,11 +173,13 @@ impl Messages {
     }
 }
 
+fn object(value: Option<&RawValue>) -> Result<Object<'_>, Refusal> {
+    let parsed = value.and_then(|value| serde_json::from_str(value.get()).ok());
+    parsed.ok_or_else(|| uncertain("a message or its `params` is not an object"))
+}
+
 /// Go's decoder matches keys whatever their case, and folds `ſ` to `s`.
-fn member<'a>(object: &'a Value, key: &str) -> Result<Option<&'a Value>, Refusal> {
-    let object = object
-        .as_object()
-        .ok_or_else(|| uncertain("a message or its `params` is not an object"))?;
+fn member<'a>(object: &Object<'a>, key: &str) -> Result<Option<&'a RawValue>, Refusal> {
     let upper = key.to_uppercase();
     if object
         .keys()
@@ -164,11 +187,12 @@ fn member<'a>(object: &'a Value, key: &str) -> Result<Option<&'a Value>, Refusal
     {
         return Err(uncertain("it spells a key in another case"));
     }
-    Ok(object.get(key))
+    Ok(object.get(key).copied())
 }
 
-fn name(value: &Value) -> Result<&str, Refusal> {
-    let plain = value.as_str().filter(|name| name.len() <= 256 && !name.contains(char::is_control));
+fn name(value: Option<&RawValue>) -> Result<String, Refusal> {
+    let text = value.and_then(|value| serde_json::from_str::<String>(value.get()).ok());
+    let plain = text.filter(|name| name.len() <= MAX_NAME && !name.contains(char::is_control));
     plain.ok_or_else(|| uncertain("a method or tool has no plain name"))
 }
 
@@ -195,6 +219,17 @@ mod tests {
         assert_eq!(tools(&[], r#"{"\u006dethod":"Tools\/Call ","params":{"name":"\u0061"}}"#), a);
         assert_eq!(tools(&[], &format!(r#"[{{"id":7,"result":{{}}}},{CALL}]"#)), a);
         assert_eq!(tools(&[], r#"{"method":"prompts/get","params":{"name":"a"}}"#), Some(vec![]));
+    }
+
+    #[test]
+    fn a_batch_is_short_enough_to_keep_and_to_show_whole() {
+        let batch = |calls: Vec<String>| tools(&[], &format!("[{}]", calls.join(",")));
+        let distinct = |n| (0..n).map(|n| CALL.replace("\"a\"", &format!("\"{n:056}\""))).collect();
+        assert_eq!(batch(vec![CALL.to_owned(); MAX_BATCH]), Some(vec!["a".to_owned()]));
+        assert_eq!(batch(vec![CALL.to_owned(); MAX_BATCH + 1]), None);
+        assert_eq!(batch(distinct(17)).unwrap().len(), 17);
+        assert_eq!(batch(distinct(18)), None);
+        assert_eq!(tools(&[], &CALL.replace('1', &format!("[{}0]", "0,".repeat(MAX_NAME)))), None);
     }
 
     #[test]

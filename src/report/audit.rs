@@ -176,11 +176,40 @@ impl Writer {
         if let AuditTarget::Rotated(path) = &self.target
             && self.file.metadata()?.len() >= ROTATE_AT
         {
+            // Opened first: if that failed after the renames, each batch would push one more file out.
+            let next = path.with_added_extension("next");
+            let file = open_log(&next)?;
             for pair in rotated_paths(path).windows(2).filter(|pair| pair[1].exists()) {
                 fs::rename(&pair[1], &pair[0])?;
             }
-            self.file = open_log(path)?;
+            fs::rename(next, path)?;
+            self.file = file;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rotation_that_cannot_open_its_new_file_moves_no_old_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("audit");
+        let file = open_log(&path).unwrap();
+        file.set_len(ROTATE_AT).unwrap();
+        let (target, next) = (AuditTarget::Rotated(path.clone()), path.with_extension("next"));
+        let mut writer = Writer { shared: Arc::default(), file, target };
+        let sizes = || -> Vec<_> {
+            rotated_paths(&path).iter().map(|path| Some(path.metadata().ok()?.len())).collect()
+        };
+
+        fs::create_dir(&next).unwrap();
+        writer.write(b"a\n");
+        assert_eq!(sizes(), [None, None, None, None, Some(ROTATE_AT + 2)]);
+        fs::remove_dir(&next).unwrap();
+        writer.write(b"b\n");
+        assert_eq!(sizes(), [None, None, None, Some(ROTATE_AT + 2), Some(2)]);
     }
 }

@@ -17,7 +17,7 @@ use super::{Decision, Line, Notice, Reporter};
 use crate::{policy::Authority, terminal::Printable};
 
 /// The sandbox writes the method, the path and tool names, so it must not decide a line's length.
-pub(super) const MAX_TEXT: usize = 1024;
+pub const MAX_TEXT: usize = 1024;
 
 pub struct Entry {
     reporter: Arc<Reporter>,

@@ -145,6 +145,13 @@ async fn what_cannot_be_scanned_is_not_asked_for_and_not_passed() {
         )
         .await;
     assert_eq!(origin.last().header("grpc-accept-encoding"), Some("identity"));
+
+    let compressed =
+        |_: &_| Response::builder().header("grpc-encoding", "gzip").body(body("?")).unwrap();
+    let origin = Origin::replying(Speaks::Http2, compressed).await;
+    let standin = Setup::injecting(&origin, "").start().await;
+    let got = standin.client(&origin).await.send(post("/")).await;
+    assert_eq!(got.outcome(), (502, "unscannable_reply"));
 }
 
 #[tokio::test]

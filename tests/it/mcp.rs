@@ -142,3 +142,20 @@ async fn the_python_sdk_lists_and_waits_for_a_person_without_holding_the_key() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_body_that_is_held_back_past_a_reload_is_judged_by_the_new_policy() {
+    let origin = Origin::start(Speaks::Http1).await;
+    let (host, message) = (origin.authority(), call(json!(1), "list_vms").to_string());
+    let standin = cloud(&host).start().await;
+    let mut client = standin.inside(&host, "http/1.1").await;
+    let length = message.len();
+    let head = format!("POST / HTTP/1.1\r\nHost: {host}\r\nContent-Length: {length}\r\n");
+    client.send(format!("{head}Expect: 100-continue\r\n\r\n")).await;
+    assert!(client.head().await.starts_with("HTTP/1.1 100"));
+
+    standin.reload("allow: []").await.success();
+    client.send(message).await;
+    assert!(client.head().await.contains("host_not_allowed"));
+    assert_eq!(origin.connections(), 0);
+}

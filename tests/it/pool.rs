@@ -11,7 +11,7 @@ use h2::{Reason, RecvStream, server::SendResponse};
 use http::{Request, Response};
 
 use crate::{
-    harness::{Got, Origin, Setup, Speaks, body, data, get, post},
+    harness::{Got, Origin, Setup, Speaks, body, data, fed_body, get, post, soon},
     streaming::Puppet,
 };
 
@@ -47,6 +47,29 @@ async fn another_connection_is_opened_when_the_stream_limit_is_reached() {
             .await;
     assert!(replies.iter().all(|reply| reply.status() == 200));
     assert_eq!(origin.connections(), 4);
+}
+
+#[tokio::test]
+async fn a_stream_is_reset_when_its_client_leaves_while_the_upload_is_blocked() {
+    let (told, mut resets) = tokio::sync::mpsc::unbounded_channel();
+    let origin = Origin::raw(Speaks::Http2, move |stream| {
+        let told = told.clone();
+        async move {
+            let mut connection = h2::server::handshake(stream).await.unwrap();
+            let (_unread, mut respond) = connection.accept().await.unwrap().unwrap();
+            let mut reply = respond.send_response(Response::new(()), false).unwrap();
+            tokio::spawn(async move { connection.accept().await });
+            told.send(std::future::poll_fn(|cx| reply.poll_reset(cx)).await.unwrap()).unwrap();
+        }
+    })
+    .await;
+    let standin = Setup::allowing(&origin).start().await;
+    let mut client = standin.client_of(&origin.authority(), Speaks::Http2).await;
+    let (feed, upload) = fed_body();
+    feed.send(data(vec![0; 200_000])).await.unwrap();
+    let _reply = client.begin(post("/"), upload).await.unwrap();
+    feed.send(Err(std::io::ErrorKind::Other.into())).await.unwrap();
+    assert_eq!(soon("a reset", resets.recv()).await, Some(Reason::CANCEL));
 }
 
 #[tokio::test]

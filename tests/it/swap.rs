@@ -41,13 +41,14 @@ async fn the_swap_reaches_any_scheme_basic_the_named_header_and_the_named_parame
         Setup::injecting(&origin, "header: X-Key, format: 'v1:%s!', query: key").start().await;
     let (mut client, placeholder) = (standin.client(&origin).await, standin.placeholder());
     type Form = fn(&str) -> String;
-    let forms: [(&str, Form); 8] = [
+    let forms: [(&str, Form); 9] = [
         ("authorization", |key| key.to_owned()),
         ("authorization", |key| format!("token {key}")),
         ("authorization", |key| format!("Token token=\"{key}\"")),
         ("authorization", |key| basic(&format!("git:{key}"))),
         ("authorization", |key| basic(&format!("{key}:x-oauth-basic"))),
         ("authorization", |key| basic(&format!("{key}:"))),
+        ("authorization", |key| basic(&format!("a.long.address@mail.example:{key}"))),
         ("x-key", |key| key.to_owned()),
         ("x-key", |key| format!("v1:{key}!")),
     ];
@@ -57,6 +58,15 @@ async fn the_swap_reaches_any_scheme_basic_the_named_header_and_the_named_parame
     }
     client.send(get(&format!("/a%2Fb?x=%20+&key={placeholder}&other={placeholder}"))).await;
     assert_eq!(origin.last().target(), format!("/a%2Fb?x=%20+&key={SECRET}&other={placeholder}"));
+}
+
+#[tokio::test]
+async fn a_basic_user_that_could_be_a_key_passes_if_the_entry_names_it() {
+    let (origin, user) = (Origin::start(Speaks::Http1).await, "account-0123456789abcdef");
+    let standin = Setup::injecting(&origin, &format!("username: {user}")).start().await;
+    let sent = basic(&format!("{user}:{}", standin.placeholder()));
+    standin.client(&origin).await.send(get("/").header("authorization", sent)).await;
+    assert_eq!(origin.last().header("authorization").unwrap(), basic(&format!("{user}:{SECRET}")));
 }
 
 #[tokio::test]
@@ -112,6 +122,7 @@ async fn a_foreign_key_is_refused_alone_or_beside_the_placeholder() {
         get("/").header("authorization", format!("{bearer} {theirs}")),
         get("/").header("x-key", format!("{theirs} {ours}")),
         get("/").header("authorization", basic(&format!("{ours}:{theirs}"))),
+        get("/").header("authorization", basic(&format!("{theirs}:{ours}"))),
         get(&format!("/?key={theirs}")).header("authorization", &bearer),
         get(&format!("/?key={ours}&%6Bey={theirs}")),
         get(&format!("/?a=1;KEY={theirs}")),

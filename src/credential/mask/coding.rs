@@ -19,6 +19,7 @@ use super::{Mask, Masked, Masker};
 use crate::header::list;
 
 const MAX_UNCHANGED: u64 = 4 << 20;
+static GRPC_ENCODING: header::HeaderName = header::HeaderName::from_static("grpc-encoding");
 const PIECE: usize = 32 << 10;
 /// Labels that stored objects carry, and that no client decompresses.
 const NOT_CODINGS: [&str; 6] = ["", "identity", "none", "binary", "utf-8", "aws-chunked"];
@@ -38,6 +39,8 @@ const OF_THE_BYTES: [&str; 8] = [
 pub enum Unscannable {
     #[error("its Content-Encoding is not one of gzip, deflate, br and zstd")]
     Coding,
+    #[error("its gRPC messages are compressed: turn compression off in the client")]
+    Grpc,
     #[error("its compressed body cannot be read: {0}")]
     Body(#[from] io::Error),
 }
@@ -90,6 +93,9 @@ impl Coding {
     pub(super) fn of(head: &Parts) -> Result<Option<Self>, Unscannable> {
         let is_coding =
             |name: &&str| !NOT_CODINGS.iter().any(|label| label.eq_ignore_ascii_case(name));
+        if list(&head.headers, &GRPC_ENCODING).any(|name| is_coding(&name)) {
+            return Err(Unscannable::Grpc);
+        }
         let mut names = list(&head.headers, header::CONTENT_ENCODING).filter(is_coding);
         match (names.next(), names.next()) {
             (None, _) => Ok(None),

@@ -93,17 +93,10 @@ impl<'p> Planner<'_, 'p> {
             let first_edit = plan.edits.len();
             for (nth, value) in self.head.headers.get_all(name).iter().enumerate() {
                 let value = value.as_bytes();
-                let is_format = |position, before: &[u8], after: &[u8]| {
-                    let mut formats = self
-                        .entries(position)
-                        .filter_map(|entry| entry.inject.format.split_once("%s"));
-                    formats
-                        .any(|format| (format.0.as_bytes(), format.1.as_bytes()) == (before, after))
-                };
                 if let Some(position) = self.signer(name, value) {
                     plan.edits.push(self.signature(self.grant(position, slot)?)?);
                 } else if let Some((position, shape)) =
-                    Shape::read(value, self.placeholders, is_format)
+                    Shape::read(value, self.placeholders, self.permit.destinations())
                 {
                     let edit = Edit::Header { name: name.clone(), nth, shape };
                     plan.edits.push((self.grant(position, slot)?, edit));
@@ -213,7 +206,7 @@ impl<'p> Planner<'_, 'p> {
         let target = self.permit.target();
         Err(Reason::ForeignCredential
             .because(format!("`{place}` holds a key that standin did not issue for {target}: send the placeholder from the environment"))
-            .fix("if that key is meant to pass, set `foreign: allow` on the inject entry"))
+            .fix("if that key is meant to pass, set `foreign: allow` on the inject entry; if it is Basic's user, set `username`"))
     }
 
     /// The AWS credential for which this header is a signature.

@@ -7,7 +7,10 @@ use base64::prelude::*;
 use http::HeaderValue;
 
 use super::{basic, header_value};
-use crate::credential::{Placeholders, Unavailable, mask::Sought};
+use crate::{
+    credential::{Placeholders, Unavailable, mask::Sought},
+    policy::Destination,
+};
 
 /// A scheme or filler word this long could be a key itself.
 const SHORTEST_KEY: usize = 16;
@@ -21,23 +24,32 @@ pub enum Shape {
 }
 
 impl Shape {
-    /// Whose placeholder `value` is. `is_format` says whether the text before and after it is a
-    /// `format` of that credential.
+    /// Whose placeholder `value` is.
     pub fn read(
         value: &[u8],
         placeholders: &Placeholders,
-        is_format: impl Fn(usize, &[u8], &[u8]) -> bool,
+        destinations: &[Destination<'_>],
     ) -> Option<(usize, Self)> {
+        let entries = |position| {
+            destinations.iter().filter(move |entry| entry.position == position).map(|e| e.inject)
+        };
         if let Some((position, at)) = placeholders.find(value).next() {
             let (before, after) = (&value[..at.start], &value[at.end..]);
-            let is_alone = is_bare_scheme(before, after) || is_format(position, before, after);
+            let mut formats = entries(position).filter_map(|entry| entry.format.split_once("%s"));
+            let is_alone = is_bare_scheme(before, after)
+                || formats.any(|(a, b)| (a.as_bytes(), b.as_bytes()) == (before, after));
             return is_alone.then_some((position, Self::Plain(at)));
         }
         let pair = decode_basic(value)?;
         let (position, at) = placeholders.find(&pair).next()?;
         let colon = pair.iter().position(|byte| *byte == b':')?;
-        // Origins go by the password, so the user can be anything but not the other way round.
-        let is_alone = at == (colon + 1..pair.len())
+        // Some origins take the user for the key, and others the password.
+        let user = &pair[..colon];
+        let mut named = entries(position).flat_map(|entry| entry.username.iter().chain(&entry.git));
+        let is_no_key = user.len() < SHORTEST_KEY
+            || user.contains(&b'@')
+            || named.any(|name| name.as_bytes() == user);
+        let is_alone = (at == (colon + 1..pair.len()) && is_no_key)
             || (at == (0..colon) && pair.len() - colon <= SHORTEST_KEY);
         is_alone.then_some((position, Self::Basic(pair, at)))
     }

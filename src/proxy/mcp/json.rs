@@ -1,11 +1,17 @@
 //! JSON that repeats no key. Parsers differ on which of two values wins.
 
-use std::{collections::HashSet, fmt};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt,
+};
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
-pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
+/// Only one level is parsed at a time, since a whole tree can take a hundred times its text's size.
+pub type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+pub fn parse(bytes: &[u8]) -> serde_json::Result<&RawValue> {
     serde_json::from_slice::<Unique>(bytes)?;
     serde_json::from_slice(bytes)
 }

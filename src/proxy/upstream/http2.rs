@@ -12,6 +12,7 @@ use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream, client::SendRequest};
 use http::{Request, Version, request::Parts};
 use hyper::body::{Body, Frame};
+use tokio::task::AbortHandle;
 
 use super::{Answered, Download, Link, MAX_HEAD, Setback, Upload, failed, upload};
 use crate::{
@@ -135,13 +136,14 @@ impl Slot {
                 });
             }
         };
-        if !sending.is_done {
+        let uploading = (!sending.is_done).then(|| {
             // The reply has begun while the request still streams, as in two-way gRPC.
             let (mut sending, slot) = (Box::new(sending), self.stream.clone());
             sending.upload.commit();
-            tokio::spawn(async move { (poll_fn(|cx| sending.poll(cx)).await, slot) });
-        }
-        let receiving = |stream| Download::Http2(Receiving { stream, _slot: self.stream });
+            tokio::spawn(async move { (poll_fn(|cx| sending.poll(cx)).await, slot) }).abort_handle()
+        });
+        let receiving =
+            |stream| Download::Http2(Receiving { stream, uploading, _slot: self.stream });
         Ok(Answered { reply: reply.map(receiving), switched: None, address: None })
     }
 }
@@ -211,7 +213,19 @@ impl Sending {
 
 pub struct Receiving {
     pub stream: RecvStream,
+    uploading: Option<AbortHandle>,
     _slot: Arc<()>,
+}
+
+/// An upload that waits for the origin's window would not notice that its client has gone.
+impl Drop for Receiving {
+    fn drop(&mut self) {
+        if let Some(uploading) = &self.uploading
+            && !self.stream.is_end_stream()
+        {
+            uploading.abort();
+        }
+    }
 }
 
 impl Receiving {
