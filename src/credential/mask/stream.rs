@@ -23,8 +23,8 @@ impl Masker {
     pub fn push(&mut self, piece: Bytes) -> Bytes {
         let known = self.held.len();
         let text = if known == 0 { piece } else { Bytes::from([&self.held[..], &piece].concat()) };
-        let mut masked =
-            (self.held != self.held_masked).then(|| [&self.held_masked, &text[known..]].concat());
+        let mut masked = (known > 0 && self.held != self.held_masked)
+            .then(|| [&self.held_masked, &text[known..]].concat());
         self.mask.each_match(&text, known, |at| {
             masked.get_or_insert_with(|| text.to_vec())[at].fill(b'*')
         });

@@ -79,7 +79,7 @@ impl<'p> Planner<'_, 'p> {
         let target = self.head.uri.path_and_query().map_or("", |target| target.as_str());
         check(&std::borrow::Cow::from(percent_decode_str(target)))?;
         self.head.headers.values().try_for_each(|value| {
-            check(&shape::decode_basic(value.as_bytes()).unwrap_or_default())?;
+            shape::decode_basic(value.as_bytes()).as_deref().map_or(Ok(()), check)?;
             check(value.as_bytes())
         })
     }
