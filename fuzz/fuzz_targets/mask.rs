@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = standin::internals::fuzz::mask(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    standin::internals::fuzz::mask(input);
+});
