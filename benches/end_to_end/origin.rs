@@ -49,8 +49,9 @@ pub fn make_certificates(work: &Path) -> Result<(), Error> {
     params.distinguished_name.push(DnType::CommonName, "benchmark");
     (params.is_ca, params.key_usages) =
         (IsCa::Ca(BasicConstraints::Unconstrained), vec![KeyUsagePurpose::KeyCertSign]);
-    let (ca, key) =
-        (CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, KeyPair::generate()?);
+    // The curve of standin's own leaves, so that every proxy pays the same for a handshake.
+    let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
+    let (ca, key) = (CertifiedIssuer::self_signed(params, new_key()?)?, new_key()?);
     let leaf = CertificateParams::new(["localhost".to_owned()])?.signed_by(&key, &ca)?;
     for (name, certificate, key) in [("ca", ca.pem(), ca.key()), ("leaf", leaf.pem(), &key)] {
         fs::write(work.join(format!("{name}.pem")), &certificate)?;
