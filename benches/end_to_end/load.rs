@@ -77,6 +77,19 @@ impl Route {
         Ok(Sender::Http1(sender))
     }
 
+    /// Some proxies close after each reply, and a client then connects again.
+    pub async fn reuse(&self, mut kept: Option<Sender>) -> Result<Sender, Error> {
+        if let Some(Sender::Http1(sender)) = &mut kept
+            && sender.ready().await.is_err()
+        {
+            kept = None;
+        }
+        match kept {
+            Some(sender) => Ok(sender),
+            None => self.connect("http/1.1").await,
+        }
+    }
+
     pub async fn post(&self, sender: &mut Sender, path: &str) -> Result<Incoming, Error> {
         let host = format!("localhost:{}", self.port);
         let request = Request::post(path)
@@ -87,7 +100,6 @@ impl Route {
         let body = Full::new(Bytes::from_static(&[b' '; SMALL]));
         let response = match sender {
             Sender::Http1(sender) => {
-                sender.ready().await?;
                 sender.send_request(request.header("host", host).body(body)?).await?
             }
             Sender::Http2(sender) => {

@@ -207,8 +207,7 @@ fn mitmproxy(work: &Path) -> Result<Proxy, Error> {
 
 fn nono(work: &Path, origin: u16) -> Result<Proxy, Error> {
     // It wants its home and key private, and Squid's set-up opens the work folder to all.
-    let home = work.join("nono-home");
-    fs::create_dir_all(&home)?;
+    let home = tempfile::tempdir_in(work)?.keep();
     fs::copy(work.join("ca.key"), home.join("ca.key"))?;
     fs::set_permissions(&home, fs::Permissions::from_mode(0o700))?;
     fs::set_permissions(home.join("ca.key"), fs::Permissions::from_mode(0o600))?;
@@ -228,7 +227,8 @@ fn nono(work: &Path, origin: u16) -> Result<Proxy, Error> {
     .map(|(name, value)| (name.to_owned(), value.to_owned()));
     let command = format!(
         "nono proxy --port {PORT} --no-auth --profile ./nono.json --max-connections 0 --allow-http2 \
-         --proxy-ca-cert ca.pem --proxy-ca-key nono-home/ca.key"
+         --proxy-ca-cert ca.pem --proxy-ca-key {}/ca.key",
+        home.display()
     );
     Ok(Proxy { env: env.into(), ..Proxy::new(&command) })
 }

@@ -158,10 +158,7 @@ async fn repeat(
             let mut times = Vec::new();
             while start.elapsed() < duration {
                 let began = Instant::now();
-                let mut sender = match kept.take() {
-                    Some(sender) => sender,
-                    None => route.connect("http/1.1").await?,
-                };
+                let mut sender = route.reuse(kept.take()).await?;
                 route.exchange(&mut sender, path, length).await?;
                 times.push(began.elapsed().as_nanos());
                 kept = (shape != Shape::Connections).then_some(sender);
