@@ -45,7 +45,7 @@ pub fn policy_file(input: &[u8]) -> bool {
 }
 
 /// With no grant, a kit gets no source of its choosing, no private address, and no secret for a
-/// host to which no built-in policy sends it.
+/// host to which no built-in policy sends it. A keychain entry goes by its service's name.
 pub fn kit(input: &[u8]) -> bool {
     static BUILT_IN: LazyLock<Vec<Terms>> = LazyLock::new(|| {
         builtin::ALL.iter().filter_map(|(_, text)| load(text.as_bytes())).collect()
@@ -53,7 +53,11 @@ pub fn kit(input: &[u8]) -> bool {
     let Some(terms) = load(&[b"schemaVersion: ", input].concat()) else { return false };
     assert!(terms.allow_private.is_empty());
     for credential in &terms.credentials {
-        assert!(matches!(credential.source, Source::Default { .. } | Source::AwsVariables));
+        let may_read_keychain = match &credential.source {
+            Source::Default { .. } => true,
+            Source::Env(_) | Source::AwsVariables => false,
+            chosen => panic!("the kit reads {chosen:?}"),
+        };
         assert!(matches!(credential.kind, Kind::Fixed | Kind::Aws(_)));
         let read = credential.source.variables();
         let is_same_secret = |ours: &&Credential| {
@@ -64,6 +68,7 @@ pub fn kit(input: &[u8]) -> bool {
         for inject in credential.inject.iter().filter(|inject| inject.unavailable.is_none()) {
             let mut paired = (BUILT_IN.iter().flat_map(|terms| &terms.credentials))
                 .filter(is_same_secret)
+                .filter(|ours| !may_read_keychain || ours.service == credential.service)
                 .flat_map(|ours| &ours.inject);
             assert!(
                 !inject.insecure_http
