@@ -38,15 +38,26 @@ impl Signals {
     }
 }
 
-/// Runs `send` while `signal` has its default effect on this process, even if it is caught.
 #[cfg(target_os = "linux")]
-pub fn with_default_action(signal: Signal, send: impl FnOnce()) {
+pub enum Disposition {
+    Default,
+    Ignored,
+}
+
+/// Runs `work` while `signal` has this effect on the process, even if it is caught.
+#[cfg(target_os = "linux")]
+pub fn with<T>(signal: Signal, disposition: Disposition, work: impl FnOnce() -> T) -> T {
     let saved = action(signal);
-    // SAFETY: the default action runs none of our code.
-    unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
-    send();
+    let handler = match disposition {
+        Disposition::Default => libc::SIG_DFL,
+        Disposition::Ignored => libc::SIG_IGN,
+    };
+    // SAFETY: neither action runs any of our code.
+    unsafe { libc::signal(signal.as_raw(), handler) };
+    let result = work();
     // SAFETY: this puts back the very action that the kernel reported above.
     unsafe { libc::sigaction(signal.as_raw(), &saved, ptr::null_mut()) };
+    result
 }
 
 fn action(signal: Signal) -> libc::sigaction {

@@ -21,7 +21,7 @@ use super::{
 use crate::sandbox::{
     Ending, Entrances, GRACE, Job,
     error::{Attempt, Error},
-    signals::{self, FORWARDED, Signals},
+    signals::{self, Disposition, FORWARDED, Signals},
 };
 use crate::terminal::Printable;
 
@@ -192,7 +192,7 @@ impl Command {
             }
             (Some(terminal), _) if terminal.detach() => stop_job(Signal::TSTP),
             // The rest of the job has had its signal from whoever sent ours.
-            _ if asked => signals::with_default_action(Signal::TSTP, || {
+            _ if asked => signals::with(Signal::TSTP, Disposition::Default, || {
                 let _ = process::kill_process(process::getpid(), Signal::TSTP);
             }),
             // Stopped from inside, with nobody at the keys: the proxy must carry on.
@@ -213,7 +213,7 @@ impl Command {
 
 /// Stops standin's whole process group, as the caller's terminal would have.
 fn stop_job(signal: Signal) {
-    signals::with_default_action(signal, || _ = process::kill_current_process_group(signal));
+    signals::with(signal, Disposition::Default, || _ = process::kill_current_process_group(signal));
 }
 
 /// The channel, with a thread for each direction, so that a stuck init cannot hold up the proxy.

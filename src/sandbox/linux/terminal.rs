@@ -16,8 +16,11 @@ use parking_lot::{Condvar, Mutex};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::FileType,
+    process::Signal,
     termios::{self, OptionalActions, SpecialCodeIndex, Termios},
 };
+
+use crate::sandbox::signals::{self, Disposition};
 
 /// More than a terminal buffers, so that copying this much catches up with a stopped command.
 const BACKLOG: usize = 256 << 10;
@@ -93,17 +96,24 @@ impl Terminal {
         let Some(mut raw) = state.saved.clone() else { return false };
         raw.make_raw();
         self.shared.attached.notify_one();
-        termios::tcsetattr(keyboard, OptionalActions::Drain, &raw).is_ok()
+        self.set_keyboard(&raw)
     }
 
     /// Shows what the command has written and gives the caller's terminal back. Returns whether it
     /// was attached.
     pub fn detach(&self) -> bool {
-        // Either step fails only if a terminal has gone, and then there is nothing to put right.
+        // Either step fails only if a terminal has gone or been taken, and is not ours to put right.
         let _ = self.shared.flush_output();
         let Some(saved) = self.shared.state.lock().saved.take() else { return false };
-        let _ = termios::tcsetattr(&self.shared.keyboard, OptionalActions::Drain, &saved);
+        self.set_keyboard(&saved);
         true
+    }
+
+    /// The shell can take the terminal back at any moment, as it does when it exits. The kernel
+    /// would then stop standin for this call, perhaps with nobody left to continue it.
+    fn set_keyboard(&self, settings: &Termios) -> bool {
+        let set = || termios::tcsetattr(&self.shared.keyboard, OptionalActions::Drain, settings);
+        self.in_foreground() && signals::with(Signal::TTOU, Disposition::Ignored, set).is_ok()
     }
 
     pub fn copy_size(&self) {

@@ -56,6 +56,13 @@ impl Screen {
         termios::tcsetwinsize(&self.terminal, size).unwrap();
     }
 
+    /// Stops the foreground job with the signal that it cannot catch.
+    pub fn freeze_job(&mut self) -> &mut Self {
+        let job = termios::tcgetpgrp(&self.terminal).unwrap();
+        rustix::process::kill_process_group(job, rustix::process::Signal::STOP).unwrap();
+        self
+    }
+
     /// Waits for the text, and returns what came before it.
     #[track_caller]
     pub fn expect(&mut self, text: &str) -> String {
@@ -100,9 +107,11 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        // The shell passes a hangup on to its jobs.
+        // The shell passes a hangup on to its jobs. It misses one that comes just before it reads.
         let shell = rustix::process::Pid::from_child(&self.shell);
-        let _ = rustix::process::kill_process(shell, rustix::process::Signal::HUP);
-        let _ = self.shell.wait();
+        while matches!(self.shell.try_wait(), Ok(None)) {
+            let _ = rustix::process::kill_process(shell, rustix::process::Signal::HUP);
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
     }
 }

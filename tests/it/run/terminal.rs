@@ -1,6 +1,9 @@
 //! On a terminal. What a test waits for is never in what it types, or the echo would satisfy it.
 
-use super::{machine::as_both_users, screen::Screen};
+use super::{
+    machine::{as_both_users, eventually},
+    screen::Screen,
+};
 
 fn on_a_terminal(test: impl Fn(&mut Screen)) {
     as_both_users(|machine| test(&mut Screen::open(&machine, "")));
@@ -66,6 +69,21 @@ fn in_the_background_it_runs_on_and_stops_for_input() {
         screen.expect("Stopped");
         screen.enter("fg").expect("line'");
         screen.enter("one").expect("got one");
+    });
+}
+
+#[test]
+fn it_ends_with_the_command_after_the_shell_took_the_terminal_back() {
+    on_a_terminal(|screen| {
+        let script = r#"trap "exit 3" TERM; read key; echo got $key; sleep 600 & wait"#;
+        let settings = screen.settings();
+        screen.enter(&format!("$run sh -c '{script}'"));
+        eventually("the command has the keys", || screen.settings() != settings);
+        screen.enter("one").expect("got one");
+        screen.freeze_job().expect("Stopped");
+        screen.expect("outside> ");
+        screen.enter("kill %1").expect("Exit 3");
+        assert_eq!(screen.settings(), settings);
     });
 }
 
