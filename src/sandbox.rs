@@ -1,6 +1,6 @@
 //! The sandbox's side of things: the folder it is given, and the confinement of `standin run`.
 //!
-//! A [`Job`] says what to run and what it must not see. [`Confinement::run`] runs it so that the
+//! A [`Job`] says what to run, and its [`View`] what that sees of the host. [`Confinement::run`] runs it so that the
 //! proxy is its only way out, or fails before the command has started.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "some of it only Linux needs"))]
 
@@ -9,13 +9,16 @@ mod error;
 #[cfg(target_os = "linux")]
 pub mod linux;
 mod macos;
-pub mod paths;
+/// The former name of [`view`], until the container's code has moved over.
+mod paths {
+    pub type Paths = super::View;
+}
 pub mod share;
 mod signals;
 pub mod variables;
+pub mod view;
 
 use std::{
-    collections::BTreeSet,
     ffi::OsString,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
@@ -25,8 +28,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub use self::error::Error;
-use self::{error::Attempt, paths::Paths, variables::Variables};
+use self::{error::Attempt, variables::Variables};
+pub use self::{error::Error, view::View};
 
 /// How long a command has to obey SIGTERM once its time is up.
 const GRACE: Duration = Duration::from_secs(3);
@@ -35,11 +38,11 @@ pub struct Job {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     pub variables: Variables,
-    pub paths: Paths,
+    pub view: View,
+    /// The same as `view`, until the container's code has moved over.
+    pub paths: View,
     /// The share folder, as the host sees it.
     pub share: PathBuf,
-    /// The sandbox's ports that are offered on the host's loopback.
-    pub publish: BTreeSet<u16>,
     /// Completes when the command's time is up.
     pub expiry: Pin<Box<dyn Future<Output = ()>>>,
 }
@@ -86,7 +89,7 @@ impl Confinement {
     }
 
     /// Where the command finds the proxy, and the share folder that the host has at `share`.
-    pub fn view<'a>(&self, share: &'a Path) -> Result<(SocketAddr, &'a Path), Error> {
+    pub fn whereabouts<'a>(&self, share: &'a Path) -> Result<(SocketAddr, &'a Path), Error> {
         match self {
             #[cfg(target_os = "linux")]
             Self::Namespaces | Self::Container(_) => Ok((linux::PROXY, Path::new(linux::SHARE))),

@@ -139,7 +139,7 @@ async fn launch(
 
     let confinement = args.confinement(&run.folder)?;
     let share_folder = tempfile::Builder::new().prefix("share").tempdir_in(&run.folder)?;
-    let (address, seen_as) = confinement.view(share_folder.path())?;
+    let (address, seen_as) = confinement.whereabouts(share_folder.path())?;
     let share = Share {
         folder: share_folder.path().to_owned(),
         seen_as: seen_as.to_owned(),

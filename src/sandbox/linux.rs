@@ -7,7 +7,7 @@
 //!
 //! | outside | between | inside |
 //! |---|---|---|
-//! | `namespaces` or `container` starts the sandbox | `channel` | `layout`, `mounts`, `network`, `dns` furnish it |
+//! | `namespaces` or `container` starts the sandbox | `channel` | `layout`, `stubs`, `mounts`, `network`, `dns` furnish it |
 //! | `session` and `terminal` stand for the command | | `restrictions` seals it, and `init` runs the command |
 
 mod advice;
@@ -22,6 +22,7 @@ mod network;
 mod restrictions;
 mod session;
 mod sockets;
+mod stubs;
 mod terminal;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

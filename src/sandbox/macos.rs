@@ -1,11 +1,12 @@
 //! Confinement on macOS: a Seatbelt profile for `sandbox-exec`.
 //!
 //! Paths reach the profile as parameters and are never spliced into its text. Among the rules that
-//! match an operation, the last decides.
+//! match an operation, the last decides. Seatbelt cannot show one file in the place of another, so a
+//! replaced path is the host's own, or is denied if it is hidden too.
 
 use std::{collections::BTreeMap, ffi::OsString, path::Path};
 
-use super::{Job, paths::Trail};
+use super::{Job, view::Trail};
 
 /// Whatever is not named is denied. That leaves out the keychain, the resolver, Launch Services,
 /// Apple events, the pasteboard and every Unix socket.
@@ -31,27 +32,27 @@ const BASE: &str = r#"(version 1)
 pub fn launcher(job: &Job, proxy_port: u16) -> Vec<OsString> {
     let mut profile = Profile { text: BASE.to_owned(), definitions: Vec::new() };
     profile.line(format!(r#"(allow network-outbound (remote tcp "localhost:{proxy_port}"))"#));
-    for port in &job.publish {
+    for port in &job.view.published {
         profile.line(format!(
             r#"(allow network-bind network-inbound (local tcp "localhost:{port}"))"#
         ));
     }
 
-    let paths = &job.paths;
+    let view = &job.view;
     let share = Trail::follow(&job.share).end;
     // Sorted, so that the rule for a path follows the rules for the folders around it.
     let mut access = BTreeMap::new();
-    access.extend(paths.shown.iter().map(|path| (path, "allow file-read* file-write*")));
-    access.extend(paths.hidden.iter().map(|path| (path, "deny file-read* file-write*")));
+    access.extend(view.shown.iter().map(|path| (path, "allow file-read* file-write*")));
+    access.extend(view.hidden.iter().map(|path| (path, "deny file-read* file-write*")));
     access.insert(&share, "allow file-read*");
     for (path, rule) in access {
         profile.rule(rule, "subpath", path);
     }
-    for path in paths.read_only.iter().chain([&share]) {
+    for path in view.read_only.iter().chain([&share]) {
         profile.rule("deny file-write*", "subpath", path);
     }
     // Rules go by name, so a file whose folder was renamed would escape its rule.
-    for path in paths.pinned() {
+    for path in view.pinned() {
         profile.rule("deny file-write-unlink", "literal", path);
     }
 
@@ -84,26 +85,27 @@ impl Profile {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sandbox::{paths::Paths, variables::Variables};
+    use crate::sandbox::{variables::Variables, view::View};
 
     const ODD_NAME: &str = "/h/odd\"))(allow default)\n";
 
     fn words() -> Vec<String> {
-        let paths = Paths {
+        let view = View {
             hidden: ["/h/.ssh", "/h/state", ODD_NAME].map(Into::into).into(),
             shown: ["/h/.ssh/config".into()].into(),
             read_only: ["/h/policy.yaml".into()].into(),
             links: ["/h/link.yaml".into()].into(),
-            ..Paths::default()
+            published: [3000].into(),
+            ..View::default()
         };
         let variables = Variables::sort([].into(), [].into(), &[], |_| false, &[]).unwrap();
         let job = Job {
             program: "true".into(),
             arguments: Vec::new(),
             variables,
-            paths,
+            paths: view.clone(),
+            view,
             share: "/h/state/share".into(),
-            publish: [3000].into(),
             expiry: Box::pin(std::future::pending()),
         };
         launcher(&job, 50123).into_iter().map(|word| word.into_string().unwrap()).collect()

@@ -17,9 +17,9 @@ use crate::{
     proxy::Proxy,
     sandbox::{
         Job,
-        paths::{Named, Paths},
         share::Share,
         variables::{Environment, Variables},
+        view::{Named, View},
     },
     state::State,
     terminal::Printable,
@@ -36,7 +36,7 @@ pub fn describe(
     let host = environment::all();
     let working = std::env::current_dir()
         .map_err(|error| Failure::new(format!("cannot use the working folder: {error}")))?;
-    let paths = Paths::resolve(&named_paths(args, loaded, state, &host), working, &host)?;
+    let view = View::resolve(&named_paths(args, loaded, state, &host), working, &host)?;
 
     let ours = share.write_variables(policy, vault.placeholders())?;
     let ours = ours.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
@@ -58,9 +58,9 @@ pub fn describe(
         program: program.clone(),
         arguments: arguments.to_vec(),
         variables,
-        paths,
+        paths: view.clone(),
+        view,
         share: share.folder.clone(),
-        publish: args.publish.iter().copied().collect(),
         expiry: Box::pin(async move { proxy.expired().await }),
     })
 }
@@ -70,6 +70,7 @@ fn named_paths(args: &Args, loaded: &Loaded, state: &State, host: &Environment) 
         policy_files: loaded.draft.files.clone(),
         hide: args.hide.clone(),
         show: args.show.clone(),
+        publish: args.publish.clone(),
         ..Named::default()
     };
     named.policy_files.extend(args.proxy.upstream_ca.iter().chain(&args.proxy.ca_cert).cloned());

@@ -19,7 +19,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::sandbox::{Ending, paths::Paths};
+use crate::sandbox::{Ending, view::View};
 
 const MAX_DESCRIPTORS: usize = 4;
 /// Room for the largest arguments and environment that a command can have, written as JSON.
@@ -40,7 +40,7 @@ pub struct Plan {
 #[derive(Serialize, Deserialize)]
 pub enum Place {
     /// Init is to make the namespaces.
-    Host { paths: Paths, share: PathBuf },
+    Host { view: View, share: PathBuf },
     /// An engine has made them.
     Container,
 }

@@ -77,7 +77,7 @@ pub fn main(socket: Option<&Path>) -> io::Result<()> {
 /// Returns the sandbox's ports and, if it is to have a terminal, that terminal's outer and inner end.
 fn seal(plan: &Plan) -> Result<(Ports, Option<(OwnedFd, OwnedFd)>), Error> {
     let ports = match &plan.place {
-        Place::Host { paths, share } => namespaces::enter(paths, share, &plan.variables)?,
+        Place::Host { view, share } => namespaces::enter(view, share, &plan.variables)?,
         Place::Container => Ports::open(CONTAINER_ADDRESS)?,
     };
     // An engine's `--init` or `--pid` would put init where its exit ends nothing.

@@ -7,7 +7,7 @@ use std::{
 
 use crate::sandbox::{
     Error,
-    paths::{Paths, Trail},
+    view::{Replacement, Trail, View},
 };
 
 /// Where the host keeps its sockets, terminals and disks. The sandbox gets empty ones, and cannot
@@ -24,56 +24,66 @@ pub enum Layer {
     Private,
     /// An empty, read-only file or folder.
     Hidden,
-    /// The host's own, inside one of the above.
+    Replaced(Replacement),
+    /// The host's own, inside a private or hidden folder.
     Kept,
     /// A copy of the host's symbolic link, likewise.
     Link(PathBuf),
 }
 
 /// Refuses the flags and working folders that a layout cannot honour.
-pub fn check(paths: &Paths) -> Result<(), Error> {
-    if let Some(folder) = private_folders().take(2).find(|folder| paths.shown.contains(folder)) {
+pub fn check(view: &View) -> Result<(), Error> {
+    if let Some(folder) = private_folders().take(2).find(|folder| view.shown.contains(folder)) {
         return Err(Error::PrivateShown(folder));
     }
-    let is_working = |folder: &PathBuf| *folder == paths.working && !paths.shown.contains(folder);
+    let is_working = |folder: &PathBuf| *folder == view.working && !view.shown.contains(folder);
     private_folders()
         .find(is_working)
         .map_or(Ok(()), |folder| Err(Error::WorkingFolderPrivate(folder)))
 }
 
 /// The layers, each after those around it.
-pub fn layers(paths: &Paths) -> Vec<(PathBuf, Layer)> {
+pub fn layers(view: &View) -> Vec<(PathBuf, Layer)> {
     let mut wanted = BTreeMap::new();
     let trails =
-        paths.needed.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(Trail::follow);
+        view.needed.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(Trail::follow);
     let kept = trails.flat_map(|trail| trail.links.into_iter().chain([trail.end]));
-    let kept = kept.chain([paths.working.clone()]).filter(|path| paths.hidden_by(path).is_none());
+    let kept = kept.chain([view.working.clone()]).filter(|path| view.hidden_by(path).is_none());
     wanted.extend(kept.filter_map(keep));
     wanted.extend(private_folders().map(|folder| (folder, Layer::Private)));
-    wanted.extend(paths.shown.iter().cloned().filter_map(keep));
+    wanted.extend(view.shown.iter().cloned().filter_map(keep));
 
-    let hidden = paths.hidden.iter().filter(|path| path.exists());
+    let hidden = view.hidden.iter().filter(|path| path.exists());
     wanted.extend(hidden.map(|path| (path.clone(), Layer::Hidden)));
 
     // A mount on a file is lost when the host replaces the file, as key rotation does. A mount on
     // the folder holds, so that is covered instead, and the file's neighbours are put back.
-    for folder in paths.secret_files.iter().filter_map(|file| file.parent()) {
+    for folder in view.secret_files.iter().filter_map(|file| file.parent()) {
         let around = folder.ancestors().find_map(|outer| wanted.get(outer));
         if around.is_none_or(|outer| *outer == Layer::Kept)
-            && let Some(entries) = dedicated_folder(folder, paths)
+            && let Some(entries) = dedicated_folder(folder, view)
         {
-            let neighbours = entries.into_iter().filter(|entry| !paths.hidden.contains(entry));
+            let neighbours = entries.into_iter().filter(|entry| !view.hidden.contains(entry));
             wanted.extend(neighbours.filter_map(keep));
             wanted.insert(folder.to_owned(), Layer::Hidden);
         }
     }
 
+    let replaced = view.replaced.iter();
+    wanted.extend(replaced.map(|(path, with)| (path.clone(), Layer::Replaced(with.clone()))));
+
     let mut layers: Vec<(PathBuf, Layer)> = Vec::new();
     for (path, layer) in wanted {
         let around = layers.iter().rfind(|(outer, _)| path.starts_with(outer));
         let in_sight = around.is_none_or(|(_, outer)| *outer == Layer::Kept);
-        let covers = matches!(layer, Layer::Private | Layer::Hidden);
-        if covers == in_sight {
+        let is_needed = match layer {
+            Layer::Private | Layer::Hidden => in_sight,
+            Layer::Kept | Layer::Link(_) => !in_sight,
+            Layer::Replaced(_) if in_sight => path.exists(),
+            // A copy must not bring into sight what would have been out of it.
+            Layer::Replaced(_) => !view.hidden.contains(&path),
+        };
+        if is_needed {
             layers.push((path, layer));
         }
     }
@@ -96,11 +106,10 @@ fn keep(path: PathBuf) -> Option<(PathBuf, Layer)> {
 }
 
 /// What a secret's folder holds, unless it is one in which the command must be able to make files.
-fn dedicated_folder(folder: &Path, paths: &Paths) -> Option<Vec<PathBuf>> {
-    let others =
-        paths.hidden.difference(&paths.secret_files).chain(&paths.shown).chain(&paths.needed);
-    let is_shared = others.chain([&paths.working]).any(|other| other.starts_with(folder))
-        || folder.starts_with(&paths.working)
+fn dedicated_folder(folder: &Path, view: &View) -> Option<Vec<PathBuf>> {
+    let others = view.hidden.difference(&view.secret_files).chain(&view.shown).chain(&view.needed);
+    let is_shared = others.chain([&view.working]).any(|other| other.starts_with(folder))
+        || folder.starts_with(&view.working)
         || folder.components().count() <= 2;
     if is_shared {
         return None;

@@ -21,9 +21,10 @@ use super::{
     layout::{self, Layer},
     network::RESOLV_CONF,
 };
+pub(super) use crate::sandbox::view::blank_for;
 use crate::sandbox::{
     error::{Attempt, Error},
-    paths::Paths,
+    view::{View, Writes},
 };
 
 /// Where the makings of the mounts are kept, until the sandbox's own /dev covers them for good.
@@ -33,18 +34,23 @@ const WORKSHOP: &str = "/dev";
 const KERNEL_SETTINGS: [&str; 5] =
     ["/proc/bus", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", "/sys"];
 
-pub fn build(paths: &Paths, share: &Path) -> Result<(), Error> {
+pub fn build(view: &View, share: &Path) -> Result<(), Error> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change("/", private).to("detach the mounts from the host's")?;
 
     // Take hold of all that is to stay in sight before anything is covered.
     let share = copy_of(share).to("open the share folder")?;
     let mut layers = Vec::new();
-    for (path, layer) in layout::layers(paths) {
-        let original = (layer == Layer::Kept).then(|| copy_of(&path)).transpose();
+    for (path, layer) in layout::layers(view) {
+        let original = match &layer {
+            Layer::Kept => Some(&path),
+            Layer::Replaced(replacement) => Some(&replacement.with),
+            _ => None,
+        };
+        let original = original.map(|original| copy_of(original)).transpose();
         layers.push((original.to(format!("open {path:?}"))?, path, layer));
     }
-    let workshop = Workshop::open(paths)?;
+    let workshop = Workshop::open(view)?;
 
     let mut read_only = vec![PathBuf::from(SHARE)];
     for (original, path, layer) in &layers {
@@ -55,7 +61,11 @@ pub fn build(paths: &Paths, share: &Path) -> Result<(), Error> {
             (_, None) => workshop.cover(path, blank_for(path)),
         };
         laid.to(format!("mount {path:?}"))?;
-        read_only.extend((*layer == Layer::Hidden).then(|| path.clone()));
+        let refuses_writes = match layer {
+            Layer::Replaced(replacement) => replacement.writes == Writes::Refused,
+            _ => *layer == Layer::Hidden,
+        };
+        read_only.extend(refuses_writes.then(|| path.clone()));
     }
     attach_anew(&share, Path::new(SHARE)).to("mount the share folder")?;
     furnish_dev().to("furnish /dev")?;
@@ -68,8 +78,7 @@ pub fn build(paths: &Paths, share: &Path) -> Result<(), Error> {
     for path in read_only {
         make_read_only(&path, 0).to(format!("make {path:?} read-only"))?;
     }
-    let guarded =
-        paths.read_only.iter().map(PathBuf::as_path).chain(KERNEL_SETTINGS.map(Path::new));
+    let guarded = view.read_only.iter().map(PathBuf::as_path).chain(KERNEL_SETTINGS.map(Path::new));
     for path in guarded.filter(|path| path.exists()) {
         copy_of(path)
             .and_then(|copy| attach(&copy, path))
@@ -77,12 +86,7 @@ pub fn build(paths: &Paths, share: &Path) -> Result<(), Error> {
             .to(format!("make {path:?} read-only"))?;
     }
     // The folder that init started in lies beneath the new mounts.
-    std::env::set_current_dir(&paths.working).to("enter the working folder")
-}
-
-/// What a hidden file reads as. Programs that accept a missing file often reject an empty JSON one.
-pub fn blank_for(path: &Path) -> &'static str {
-    if path.extension().is_some_and(|extension| extension == "json") { "{}\n" } else { "" }
+    std::env::set_current_dir(&view.working).to("enter the working folder")
 }
 
 struct Workshop(OwnedFd);
@@ -91,8 +95,8 @@ impl Workshop {
     /// Also pins the paths that must keep their names. The kernel refuses to rename or remove what
     /// is a mount point anywhere in the namespace, so that is done in a copy of the tree that nobody
     /// can reach. In the real tree, every rename across one of them would fail too.
-    fn open(paths: &Paths) -> Result<Self, Error> {
-        let pinned = paths.pinned();
+    fn open(view: &View) -> Result<Self, Error> {
+        let pinned = view.pinned();
         let tree = copy_of(Path::new("/")).to("copy the mounts")?;
         let [root, folder, file] =
             ["root", "folder", "file"].map(|name| Path::new(WORKSHOP).join(name));
@@ -174,11 +178,11 @@ fn attach(copy: &OwnedFd, path: &Path) -> io::Result<()> {
     Ok(mount::move_mount(copy, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
-/// Makes the mount point first.
+/// Makes the mount point first, if there is none.
 fn attach_anew(copy: &OwnedFd, path: &Path) -> io::Result<()> {
     if FileType::from_raw_mode(rustix::fs::fstat(copy)?.st_mode).is_dir() {
         fs::create_dir_all(path)?;
-    } else {
+    } else if !path.exists() {
         make_parents(path)?;
         fs::File::create_new(path)?;
     }

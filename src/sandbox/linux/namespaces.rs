@@ -5,7 +5,7 @@ use std::{
     ffi::OsString,
     fs, io,
     os::{
-        fd::OwnedFd,
+        fd::{OwnedFd, RawFd},
         unix::{fs::DirBuilderExt, net::UnixStream},
     },
     path::Path,
@@ -26,11 +26,12 @@ use super::{
     restrictions,
     session::Session,
     sockets,
+    stubs::Stubs,
 };
 use crate::sandbox::{
     Ending, Entrances, Job,
     error::{Attempt, Error},
-    paths::Paths,
+    view::View,
 };
 
 /// Outside: runs the job, and returns once every process of the sandbox has gone.
@@ -38,12 +39,12 @@ pub async fn run(
     job: Job,
     serve: impl FnOnce(Entrances) -> io::Result<()>,
 ) -> Result<Ending, Error> {
-    layout::check(&job.paths)?;
-    let mut paths = job.paths.clone();
+    layout::check(&job.view)?;
+    let mut view = job.view.clone();
     if !restrictions::can_seal_sockets() {
-        paths.hidden.extend(sockets::bound()?);
+        view.hidden.extend(sockets::bound()?);
     }
-    let place = Place::Host { paths, share: job.share.clone() };
+    let place = Place::Host { view, share: job.share.clone() };
     let session = Session::prepare(job)?;
 
     let (ours, theirs) = UnixStream::pair().to("open a channel to the sandbox")?;
@@ -65,10 +66,11 @@ pub async fn run(
 
 /// Inside: makes the namespaces, and returns as their first process, with no capability left.
 pub fn enter(
-    paths: &Paths,
+    view: &View,
     share: &Path,
     variables: &[(OsString, OsString)],
 ) -> Result<Ports, Error> {
+    make_stubs(view).to("make mount points")?;
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     let namespaces = UnshareFlags::NEWUSER
         | UnshareFlags::NEWNET
@@ -86,7 +88,7 @@ pub fn enter(
 
     network::raise_loopback().to("bring up the loopback")?;
     let ports = Ports::open(NAMESPACE_ADDRESS)?;
-    mounts::build(paths, share)?;
+    mounts::build(view, share)?;
     for (name, folder) in variables {
         if (name == "TMPDIR" || name == "XDG_RUNTIME_DIR") && layout::is_private(folder.as_ref()) {
             // A command that needs the folder will say that it is missing.
@@ -97,18 +99,48 @@ pub fn enter(
     Ok(ports)
 }
 
+/// If the view needs stubs, a parent stays on the host's side to remove them, even if standin is
+/// killed.
+fn make_stubs(view: &View) -> io::Result<()> {
+    let stubs = Stubs::make(view);
+    let locks = stubs.descriptors();
+    if locks.is_empty() {
+        return Ok(());
+    }
+    continue_in_child(locks, |child| {
+        wait_for(child);
+        stubs.remove();
+    })
+}
+
 /// A new process namespace takes in only the children of its maker. The maker stays behind and
 /// exits after that child, which the kernel lets go only when the namespace is empty.
 fn continue_as_first_process() -> io::Result<()> {
-    // SAFETY: this process has one thread, or the kernel would have refused it a user namespace.
-    let child = match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()),
-        0 => return Ok(()),
-        child => Pid::from_raw(child),
-    };
-    // SAFETY: this branch never returns, so no owner of a descriptor uses it again. With the channel
-    // closed here, standin notices if init dies.
-    unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) };
-    let _ = rustix::io::retry_on_intr(|| waitpid(child, WaitOptions::empty()));
+    continue_in_child(Vec::new(), wait_for)
+}
+
+/// Returns in a child. The parent calls `stay`, with no descriptor open but those in `kept`, and exits.
+fn continue_in_child(mut kept: Vec<RawFd>, stay: impl FnOnce(Pid)) -> io::Result<()> {
+    // SAFETY: init starts no thread until the sandbox is sealed.
+    let forked = unsafe { libc::fork() };
+    if forked < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let Some(child) = Pid::from_raw(forked) else { return Ok(()) };
+    kept.sort_unstable();
+    let mut first = 0;
+    for next in kept.into_iter().chain([RawFd::MAX]) {
+        if first < next {
+            // SAFETY: this branch never returns, so no owner of these descriptors uses them again.
+            // With the channel closed here, standin notices if init dies.
+            unsafe { libc::syscall(libc::SYS_close_range, first, next - 1, 0) };
+        }
+        first = next.saturating_add(1);
+    }
+    stay(child);
     std::process::exit(0)
+}
+
+fn wait_for(child: Pid) {
+    let _ = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
 }

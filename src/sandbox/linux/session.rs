@@ -41,7 +41,7 @@ impl Session {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
             Ok((*port, listener.to(format!("publish port {port} (free it, or choose another)"))?))
         };
-        let published = job.publish.iter().map(publish).collect::<Result<_, Error>>()?;
+        let published = job.view.published.iter().map(publish).collect::<Result<_, Error>>()?;
         let signals = Signals::catch(FORWARDED.into_iter().chain([Signal::TSTP, Signal::WINCH]))?;
         Ok(Self { job, published, signals })
     }

@@ -1,11 +1,11 @@
-//! Which files the command must not read, and which it must not change. Every kind of confinement
-//! enforces this one list.
+//! What the command sees of the host: what is hidden, replaced, read-only and reachable. It is one
+//! plain value, worked out before the start, and every kind of confinement only enforces it.
 
 mod stores;
 mod trail;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
     fs::{File, Metadata},
     os::{fd::AsFd, unix::fs::MetadataExt},
@@ -14,7 +14,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::trail::Trail;
+pub(super) use self::{stores::blank_for, trail::Trail};
 use super::{Error, variables::Environment};
 
 /// The paths as the policy and the flags name them.
@@ -26,11 +26,12 @@ pub struct Named {
     pub policy_files: Vec<PathBuf>,
     pub hide: Vec<PathBuf>,
     pub show: Vec<PathBuf>,
+    pub publish: Vec<u16>,
 }
 
 /// Absolute paths with no symbolic link on the way. Where one is inside another, the longer decides.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Paths {
+pub struct View {
     pub(super) working: PathBuf,
     /// What the command looks for by name: the person's home folder, and those on their `PATH`.
     pub(super) needed: Vec<PathBuf>,
@@ -38,55 +39,79 @@ pub struct Paths {
     pub(super) hidden: BTreeSet<PathBuf>,
     /// The part of `hidden` that the policy's secrets are read from.
     pub(super) secret_files: BTreeSet<PathBuf>,
+    /// These need not exist either. One that is also hidden stays so where it cannot be replaced.
+    pub(super) replaced: BTreeMap<PathBuf, Replacement>,
     pub(super) shown: BTreeSet<PathBuf>,
     pub(super) read_only: BTreeSet<PathBuf>,
     /// The symbolic links that lead to the hidden and read-only paths. Replacing one would change
     /// what standin reads next.
     pub(super) links: BTreeSet<PathBuf>,
+    /// The sandbox's ports that can be reached on the host's loopback.
+    pub(super) published: BTreeSet<u16>,
 }
 
-impl Paths {
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replacement {
+    /// A file or folder of standin's, which lasts as long as the run.
+    pub with: PathBuf,
+    pub writes: Writes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Writes {
+    Refused,
+    /// They change the replacement, and never the host's own.
+    Private,
+}
+
+impl View {
     /// `working` is the working folder's real path.
     pub fn resolve(named: &Named, working: PathBuf, host: &Environment) -> Result<Self, Error> {
         let lists = ["HOME", "PATH"].into_iter().filter_map(|name| host.get(OsStr::new(name)));
         let needed = lists.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute());
-        let mut paths = Self { working, needed: needed.collect(), ..Self::default() };
+        let mut view = Self { working, needed: needed.collect(), ..Self::default() };
+        view.published.extend(&named.publish);
         for path in &named.show {
-            paths.shown.insert(paths.existing("--show", path)?.end);
+            view.shown.insert(view.existing("--show", path)?.end);
         }
         for store in stores::all(host) {
-            let trail = paths.follow(&store);
-            if !paths.shown.contains(&trail.end) {
-                paths.hide(trail);
+            let trail = view.follow(&store);
+            if !view.shown.contains(&trail.end) {
+                view.hide(trail);
             }
         }
         for path in &named.hide {
-            paths.hide(paths.existing("--hide", path)?);
+            view.hide(view.existing("--hide", path)?);
         }
         for path in named.state.iter().chain(&named.secret_files) {
-            let trail = paths.follow(path);
-            if let Some(shown) = paths.shown.iter().find(|shown| shown.starts_with(&trail.end)) {
+            let trail = view.follow(path);
+            if let Some(shown) = view.shown.iter().find(|shown| shown.starts_with(&trail.end)) {
                 return Err(Error::SecretShown(shown.clone()));
             }
-            paths.hide(trail);
+            view.hide(trail);
         }
         for path in &named.secret_files {
-            let file = paths.follow(path).end;
+            let file = view.follow(path).end;
             match file.metadata().ok().filter(Metadata::is_file) {
                 Some(found) if found.nlink() > 1 => return Err(Error::HardLinked(file)),
                 Some(found) if is_standard_input(&found) => return Err(Error::SecretInput(file)),
-                _ => paths.secret_files.extend(paths.hidden.get(&file).cloned()),
+                _ => view.secret_files.extend(view.hidden.get(&file).cloned()),
             }
         }
         for path in &named.policy_files {
-            let trail = paths.follow(path);
-            paths.links.extend(trail.links);
-            paths.read_only.insert(trail.end);
+            let trail = view.follow(path);
+            view.links.extend(trail.links);
+            view.read_only.insert(trail.end);
         }
-        match paths.hidden_by(&paths.working) {
+        match view.hidden_by(&view.working) {
             Some(folder) => Err(Error::WorkingFolderHidden(folder.to_owned())),
-            None => Ok(paths),
+            None => Ok(view),
         }
+    }
+
+    /// Shows the file or folder `with` in the place of `at`, whether or not the host has one there.
+    pub fn replace(&mut self, at: &Path, with: PathBuf, writes: Writes) {
+        self.replaced.insert(self.follow(at).end, Replacement { with, writes });
     }
 
     /// The hidden path that covers this one, unless a shown path comes between them.
@@ -138,7 +163,7 @@ mod tests {
 
     use super::*;
 
-    fn resolve(named: impl FnOnce(&Path) -> Named) -> (PathBuf, Result<Paths, Error>) {
+    fn resolve(named: impl FnOnce(&Path) -> Named) -> (PathBuf, Result<View, Error>) {
         let folder = tempfile::tempdir().unwrap();
         let home = folder.path().canonicalize().unwrap();
         for name in [".aws", ".ssh", "project", "state/run"] {
@@ -148,16 +173,16 @@ mod tests {
             fs::write(home.join(name), "").unwrap();
         }
         let host = Environment::from([("HOME".into(), home.clone().into())]);
-        let paths = Paths::resolve(&named(&home), home.join("project"), &host);
-        (home, paths)
+        let view = View::resolve(&named(&home), home.join("project"), &host);
+        (home, view)
     }
 
     #[test]
     fn show_lifts_a_store_or_a_part_of_one() {
         let show = vec!["../.aws".into(), "../.ssh/config".into()];
-        let (home, paths) = resolve(|_| Named { show, ..Named::default() });
-        let paths = paths.unwrap();
-        let is_hidden = |name| paths.hidden_by(&home.join(name)).is_some();
+        let (home, view) = resolve(|_| Named { show, ..Named::default() });
+        let view = view.unwrap();
+        let is_hidden = |name| view.hidden_by(&home.join(name)).is_some();
         assert!(is_hidden(".ssh/id_ed25519") && is_hidden(".netrc"));
         assert!(!is_hidden(".aws/credentials") && !is_hidden(".ssh/config"));
     }
@@ -165,28 +190,28 @@ mod tests {
     #[test]
     fn show_never_lifts_a_secret_of_the_policy_or_the_state() {
         for shown in ["key", "state", "state/run"] {
-            let (_, paths) = resolve(|home| Named {
+            let (_, view) = resolve(|home| Named {
                 secret_files: vec![home.join("key")],
                 state: vec![home.join("state")],
                 show: vec![home.join(shown)],
                 ..Named::default()
             });
-            assert!(matches!(paths, Err(Error::SecretShown(_))), "{shown}");
+            assert!(matches!(view, Err(Error::SecretShown(_))), "{shown}");
         }
     }
 
     #[test]
     fn what_cannot_be_hidden_is_an_error() {
-        let (_, paths) = resolve(|home| {
+        let (_, view) = resolve(|home| {
             fs::hard_link(home.join("key"), home.join("project/twin")).unwrap();
             Named { secret_files: vec![home.join("key")], ..Named::default() }
         });
-        assert!(matches!(paths, Err(Error::HardLinked(_))));
+        assert!(matches!(view, Err(Error::HardLinked(_))));
 
-        let (_, paths) = resolve(|_| Named { hide: vec!["typo".into()], ..Named::default() });
-        assert!(matches!(paths, Err(Error::NoSuchPath { flag: "--hide", .. })));
+        let (_, view) = resolve(|_| Named { hide: vec!["typo".into()], ..Named::default() });
+        assert!(matches!(view, Err(Error::NoSuchPath { flag: "--hide", .. })));
 
-        let (_, paths) = resolve(|_| Named { hide: vec!["..".into()], ..Named::default() });
-        assert!(matches!(paths, Err(Error::WorkingFolderHidden(_))));
+        let (_, view) = resolve(|_| Named { hide: vec!["..".into()], ..Named::default() });
+        assert!(matches!(view, Err(Error::WorkingFolderHidden(_))));
     }
 }

@@ -87,6 +87,15 @@ pub fn all(host: &Environment) -> Vec<PathBuf> {
     stores
 }
 
+/// What a hidden file reads as. Programs that accept a missing file often reject an empty JSON one.
+pub fn blank_for(path: &Path) -> &'static str {
+    let is_json = path.extension().is_some_and(|extension| extension == "json");
+    // Codex takes `{}` for a sign-in. Its folder can have any name, so the others are listed.
+    let is_codex = path.ends_with("auth.json")
+        && !["containers", "opencode"].iter().any(|it| path.ends_with(format!("{it}/auth.json")));
+    if is_json && !is_codex { "{}\n" } else { "" }
+}
+
 fn holds_key(settings: &Path) -> bool {
     let has_key = |text: Vec<u8>| memchr::memmem::find(&text, b"\"primaryApiKey\"").is_some();
     settings.is_file() && std::fs::read(settings).map_or(true, has_key)
