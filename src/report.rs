@@ -10,18 +10,20 @@ mod metrics;
 mod notices;
 mod reader;
 mod suggestion;
+mod text_log;
 mod totals;
 
 use std::sync::Arc;
 
 pub use self::{
     audit::{Audit, AuditTarget},
-    entry::{Entry, MAX_TEXT, Traffic},
+    entry::{Entry, MAX_TEXT, Traffic, shortened},
     line::{Decision, Line},
     metrics::Metrics,
     notices::{Notice, Notices},
     reader::Reader,
     suggestion::{Breadth, Suggestion},
+    text_log::keep_short,
     totals::{Counts, HostTotal, HostTotals},
 };
 

@@ -3,42 +3,33 @@
 //! When lines cannot be written they queue, and are tried again. Once the queue is long the proxy
 //! refuses new requests, so nothing is allowed unrecorded. Past twice that, lines are counted as lost.
 
-use std::{
-    fs::{self, File, OpenOptions},
-    io::{self, Write},
-    os::{
-        fd::AsFd,
-        unix::fs::{FileExt, OpenOptionsExt},
-    },
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+mod file;
+mod rotation;
+
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Line;
-use crate::disk;
+use self::file::LogFile;
+pub(super) use self::{
+    file::identity,
+    rotation::{archived_paths, rotated_paths},
+};
+use super::{Decision, Line};
 
 const BATCH_TIME: Duration = Duration::from_millis(100);
 const BATCH_BYTES: usize = 128 << 10;
 const STUCK_AT: usize = 4 << 20;
 const LOST_AT: usize = 2 * STUCK_AT;
+/// Refusals go on while the log is stuck, and must leave room for the requests under way.
+const ALLOWED_LOST_AT: usize = 3 * STUCK_AT;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
-const ROTATE_AT: u64 = 64 << 20;
-const ROTATED_FILES: usize = 4;
 
 pub enum AuditTarget {
     /// A log of standin's own, which it keeps from growing without end.
     Rotated(PathBuf),
     Appended(PathBuf),
     Stdout,
-}
-
-/// The files of a rotated log, from the oldest to `path` itself. Some may not exist.
-pub fn rotated_paths(path: &Path) -> Vec<PathBuf> {
-    let old = (1..=ROTATED_FILES).rev().map(|age| path.with_added_extension(age.to_string()));
-    old.chain([path.to_owned()]).collect()
 }
 
 pub struct Audit(Arc<Shared>);
@@ -58,16 +49,16 @@ struct Queue {
     unwritten_lines: usize,
     lost_lines: usize,
     is_closing: bool,
+    /// Whether the writer is to look at the file's name, though it may have no line to write.
+    is_check_due: bool,
+    was_deleted: bool,
 }
 
 impl Audit {
     pub fn open(target: AuditTarget) -> io::Result<Self> {
-        let file = match &target {
-            AuditTarget::Rotated(path) | AuditTarget::Appended(path) => open_log(path)?,
-            AuditTarget::Stdout => io::stdout().as_fd().try_clone_to_owned()?.into(),
-        };
+        let file = LogFile::open(&target)?;
         let shared = Arc::<Shared>::default();
-        let writer = Writer { shared: shared.clone(), file, target };
+        let writer = Writer { shared: shared.clone(), file };
         std::thread::Builder::new().name("audit".to_owned()).spawn(|| writer.run())?;
         Ok(Self(shared))
     }
@@ -76,8 +67,8 @@ impl Audit {
     pub(super) fn append(&self, line: &Line<'_>) -> bool {
         let mut queue = self.0.queue.lock();
         let before = queue.text.len();
-        if queue.unwritten_bytes >= LOST_AT || serde_json::to_writer(&mut queue.text, line).is_err()
-        {
+        let room = if line.decision == Decision::Allow { ALLOWED_LOST_AT } else { LOST_AT };
+        if queue.unwritten_bytes >= room || serde_json::to_writer(&mut queue.text, line).is_err() {
             queue.lost_lines += 1;
             return false;
         }
@@ -90,6 +81,12 @@ impl Audit {
         true
     }
 
+    /// If the file was renamed or deleted, lets go of it now rather than at the next line.
+    pub fn reopen(&self) {
+        self.0.queue.lock().is_check_due = true;
+        self.0.has_work.notify_one();
+    }
+
     pub fn is_stuck(&self) -> bool {
         self.0.queue.lock().unwritten_bytes >= STUCK_AT
     }
@@ -97,34 +94,24 @@ impl Audit {
     /// Waits a little for the queue to drain, and gives the number of lines that were never written.
     pub fn close(&self) -> usize {
         let mut queue = self.0.queue.lock();
-        queue.is_closing = true;
+        (queue.is_closing, queue.is_check_due) = (true, true);
         self.0.has_work.notify_one();
         self.0.has_written.wait_while_for(
             &mut queue,
-            |queue| queue.unwritten_lines > 0,
+            |queue| queue.unwritten_lines > 0 || queue.is_check_due,
             CLOSE_TIMEOUT,
         );
+        // Under `run`, what was said at the time did not reach the terminal.
+        if queue.was_deleted {
+            tracing::warn!("the audit log was deleted while in use, so it lacks earlier lines");
+        }
         queue.unwritten_lines + queue.lost_lines
     }
 }
 
-fn open_log(path: &Path) -> io::Result<File> {
-    let mut file = OpenOptions::new().append(true).create(true).mode(disk::PRIVATE).open(path)?;
-    // A crash can leave half a line, which must not swallow the next.
-    if let Some(last) = file.metadata()?.len().checked_sub(1) {
-        let mut byte = [0];
-        File::open(path)?.read_exact_at(&mut byte, last)?;
-        if byte != *b"\n" {
-            file.write_all(b"\n")?;
-        }
-    }
-    Ok(file)
-}
-
 struct Writer {
     shared: Arc<Shared>,
-    file: File,
-    target: AuditTarget,
+    file: LogFile,
 }
 
 impl Writer {
@@ -132,16 +119,23 @@ impl Writer {
         let mut batch = Vec::new();
         loop {
             let mut queue = self.shared.queue.lock();
-            self.shared.has_work.wait_while(&mut queue, |queue| queue.text.is_empty());
-            let is_gathering =
-                |queue: &mut Queue| queue.text.len() < BATCH_BYTES && !queue.is_closing;
+            let is_idle = |queue: &mut Queue| queue.text.is_empty() && !queue.is_check_due;
+            self.shared.has_work.wait_while(&mut queue, is_idle);
+            let is_gathering = |queue: &mut Queue| {
+                queue.text.len() < BATCH_BYTES && !queue.is_closing && !queue.is_check_due
+            };
             self.shared.has_work.wait_while_for(&mut queue, is_gathering, BATCH_TIME);
             std::mem::swap(&mut queue.text, &mut batch);
-            let lines = queue.unwritten_lines;
+            let (lines, is_check_due) = (queue.unwritten_lines, queue.is_check_due);
             drop(queue);
 
+            if is_check_due && let Err(error) = self.file.follow_name() {
+                tracing::error!("cannot write the audit log: {error}");
+            }
             self.write(&batch);
             let mut queue = self.shared.queue.lock();
+            queue.is_check_due &= !is_check_due;
+            queue.was_deleted = self.file.was_deleted;
             queue.unwritten_bytes -= batch.len();
             queue.unwritten_lines -= lines;
             drop(queue);
@@ -154,8 +148,8 @@ impl Writer {
     /// Returns only when all of `text` is written.
     fn write(&mut self, mut text: &[u8]) {
         let mut is_failing = false;
-        if let Err(error) = self.rotate() {
-            tracing::error!("cannot rotate the audit log: {error}");
+        if !text.is_empty() {
+            self.file.rotate_if_full();
         }
         while !text.is_empty() {
             match self.file.write(text) {
@@ -170,46 +164,5 @@ impl Writer {
                 }
             }
         }
-    }
-
-    fn rotate(&mut self) -> io::Result<()> {
-        if let AuditTarget::Rotated(path) = &self.target
-            && self.file.metadata()?.len() >= ROTATE_AT
-        {
-            // Opened first: if that failed after the renames, each batch would push one more file out.
-            let next = path.with_added_extension("next");
-            let file = open_log(&next)?;
-            for pair in rotated_paths(path).windows(2).filter(|pair| pair[1].exists()) {
-                fs::rename(&pair[1], &pair[0])?;
-            }
-            fs::rename(next, path)?;
-            self.file = file;
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rotation_that_cannot_open_its_new_file_moves_no_old_one() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("audit");
-        let file = open_log(&path).unwrap();
-        file.set_len(ROTATE_AT).unwrap();
-        let (target, next) = (AuditTarget::Rotated(path.clone()), path.with_extension("next"));
-        let mut writer = Writer { shared: Arc::default(), file, target };
-        let sizes = || -> Vec<_> {
-            rotated_paths(&path).iter().map(|path| Some(path.metadata().ok()?.len())).collect()
-        };
-
-        fs::create_dir(&next).unwrap();
-        writer.write(b"a\n");
-        assert_eq!(sizes(), [None, None, None, None, Some(ROTATE_AT + 2)]);
-        fs::remove_dir(&next).unwrap();
-        writer.write(b"b\n");
-        assert_eq!(sizes(), [None, None, None, Some(ROTATE_AT + 2), Some(2)]);
     }
 }

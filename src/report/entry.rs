@@ -110,7 +110,7 @@ impl Entry {
     }
 }
 
-fn shortened(text: &str) -> &str {
+pub fn shortened(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT)]
 }
 

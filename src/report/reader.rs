@@ -2,13 +2,15 @@
 
 use std::{
     collections::VecDeque,
-    fs::{File, Metadata},
+    fs::File,
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
-use super::{Line, audit::rotated_paths};
+use super::{
+    Line,
+    audit::{archived_paths, identity, rotated_paths},
+};
 
 /// Far above any line that standin writes. The rest of a longer one is not kept.
 const MAX_LINE: usize = 64 << 10;
@@ -89,7 +91,6 @@ impl Reader {
     /// Notices that the log was cut short, as by logrotate's `copytruncate`, or has newer files.
     fn look_for_more(&mut self) -> io::Result<bool> {
         let Some(path) = &self.path else { return Ok(false) };
-        let identity = |file: &Metadata| (file.dev(), file.ino());
         let mut current = None;
         if let Some(file) = self.files.back_mut() {
             let metadata = file.get_ref().metadata()?;
@@ -100,17 +101,24 @@ impl Reader {
                 self.text.clear();
                 return file.rewind().map(|()| true);
             }
-            current = Some(identity(&metadata));
+            current = Some(metadata);
         }
         // From the newest, so that a rotation meanwhile shows a file twice rather than never.
         let (mut newer, mut seen) = (Vec::new(), Vec::new());
-        for path in rotated_paths(path).iter().rev() {
+        // An archive has only lines that a reader who is further on has had.
+        let archived = if current.is_none() { archived_paths(path) } else { Vec::new() };
+        for (age, path) in archived.iter().chain(&rotated_paths(path)).rev().enumerate() {
             let file = match File::open(path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 opened => opened?,
             };
-            let found = identity(&file.metadata()?);
-            if Some(found) == current {
+            let metadata = file.metadata()?;
+            let found = identity(&metadata);
+            // The current file is not among these if it was deleted. Then their times tell.
+            if let Some(current) = &current
+                && (found == identity(current)
+                    || age > 0 && metadata.modified()? < current.modified()?)
+            {
                 break;
             }
             if !seen.contains(&found) {
@@ -124,7 +132,7 @@ impl Reader {
 }
 
 /// Adds to `text` up to a line's end, and says whether it came to one.
-fn read_line(file: &mut BufReader<File>, text: &mut Vec<u8>) -> io::Result<bool> {
+pub(super) fn read_line(file: &mut BufReader<File>, text: &mut Vec<u8>) -> io::Result<bool> {
     loop {
         let kept = text.len().min(MAX_LINE);
         text.truncate(kept);
@@ -184,6 +192,23 @@ mod tests {
         assert_eq!(rest(&mut Reader::open(path).unwrap()), [1, 2, 3, 4000]);
         fs::write(path, line(5)).unwrap();
         assert_eq!((rest(&mut reader), reader.skipped()), (vec![5], 0));
+    }
+
+    #[test]
+    fn a_follower_gets_no_old_line_again_when_the_log_is_deleted() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = &folder.path().join("audit.jsonl");
+        append(&path.with_added_extension("allowed"), &line(1));
+        append(path, &line(2));
+        File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        rotate(path);
+        append(path, &line(3));
+        let mut reader = Reader::open(path).unwrap();
+        assert_eq!(rest(&mut reader), [1, 2, 3]);
+        fs::remove_file(path).unwrap();
+        assert!(rest(&mut reader).is_empty());
+        append(path, &line(4));
+        assert_eq!(rest(&mut reader), [4]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The proxy under hostile clients and a failing machine. Every load is bounded, and on loopback.
 
+mod audit;
 mod soak;
 
 use std::{fs, io::Read, time::Duration};
