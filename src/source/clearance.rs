@@ -2,9 +2,10 @@
 
 use std::{
     collections::HashSet,
+    fs::File,
+    io::{self, Read},
     net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs},
     ops::RangeInclusive,
-    path::Path,
     time::Duration,
 };
 
@@ -12,7 +13,6 @@ use ipnet::IpNet;
 
 use super::{Loader, MAX_FILE_SIZE, Place, Placed, Problem, words};
 use crate::{
-    disk,
     environment::Variables,
     policy::{Clearance, Effect, HostPattern, Ports, Rule},
 };
@@ -25,6 +25,8 @@ const HOSTS: &str = "CLEARANCE_ALLOW_HOSTS";
 const FILES: &str = "CLEARANCE_ALLOW_HOSTS_FILES";
 const PORTS: &str = "CLEARANCE_ALLOW_PORTS";
 const PRIVATE_IPS: &str = "CLEARANCE_ALLOW_PRIVATE_IPS";
+/// Where a name ends for a URL parser.
+const NAME_ENDS: [char; 3] = ['?', '#', '\\'];
 /// JavaScript's largest safe integer.
 const MAX_NUMBER: u64 = (1 << 53) - 1;
 
@@ -63,7 +65,7 @@ pub(super) fn read(loader: &mut Loader<'_>) {
     });
 }
 
-/// Adds a rule for each valid entry, and gives those entries.
+/// Adds a rule for each entry that can match a host, and gives the entries that clearance keeps.
 fn add_rules(loader: &mut Loader<'_>, ports: &Ports) -> Vec<String> {
     let inline = (loader.variables)(HOSTS).unwrap_or_default();
     let mut entries: Vec<_> =
@@ -72,7 +74,7 @@ fn add_rules(loader: &mut Loader<'_>, ports: &Ports) -> Vec<String> {
     let mut is_complete = true;
     for path in files.split(':').map(str::trim).filter(|path| !path.is_empty()) {
         loader.draft.files.extend(std::path::absolute(path));
-        let text = disk::read_text(Path::new(path), MAX_FILE_SIZE).map_err(|error| {
+        let text = read_hosts_file(path).map_err(|error| {
             Place::option(FILES).error(format!("Failed to read {FILES} path {path:?}: {error}"))
         });
         is_complete &= text.is_ok();
@@ -81,9 +83,12 @@ fn add_rules(loader: &mut Loader<'_>, ports: &Ports) -> Vec<String> {
                 .map(|(line, entry)| (entry.to_owned(), Place::option(&format!("{path}:{line}")))),
         );
     }
-    let (mut hosts, mut seen) = (Vec::new(), HashSet::new());
+    let (mut hosts, mut seen, mut skipped) = (Vec::new(), HashSet::new(), Vec::new());
     for (entry, place) in entries {
-        match pattern(&entry, ports) {
+        let kept = as_clearance_keeps(&entry);
+        let read = pattern(&entry, ports)
+            .or_else(|why| pattern(kept.as_deref().ok_or(&why)?, ports).map_err(|_| why));
+        match read {
             Ok(host) if !seen.insert(host.to_string()) => {}
             Ok(host) => {
                 let name = host.to_string().replace("**", "*").replace(['[', ']'], "");
@@ -92,20 +97,58 @@ fn add_rules(loader: &mut Loader<'_>, ports: &Ports) -> Vec<String> {
                 loader.draft.rules.push(Placed { item, place });
                 hosts.push(name);
             }
-            Err(why) => loader.draft.problems.warn(&place, format!("skipped {entry:?}: {why}")),
+            Err(why) => {
+                loader.draft.problems.warn(&place, format!("skipped {entry:?}: {why}"));
+                hosts.extend(kept.filter(|kept| seen.insert(kept.clone())));
+                skipped.push(place.error(format!("{entry:?} is no host: {why}")));
+            }
         }
     }
     if hosts.is_empty() && is_complete {
         let message = format!("Set {HOSTS} or {FILES}, e.g. {HOSTS}=api.example.com.");
         loader.draft.problems.error(&Place::option(HOSTS), message);
+        // A failed start shows no warnings, and these are its cause.
+        skipped.into_iter().for_each(|problem| loader.draft.problems.push(problem));
     }
     hosts
+}
+
+/// To clearance, bytes that are not UTF-8 spoil their own entry and no other.
+fn read_hosts_file(path: &str) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
+        let limit = MAX_FILE_SIZE >> 10;
+        return Err(io::Error::other(format!("it is over the limit of {limit} KiB: split it")));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The entry as clearance lists it, unless it drops it. It starts if it keeps any, even one such as
+/// `.a.test` that no host can match.
+fn as_clearance_keeps(entry: &str) -> Option<String> {
+    fn undotted(text: &str) -> &str {
+        text.strip_suffix('.').unwrap_or(text)
+    }
+    let entry = undotted(entry);
+    let (wildcard, name) = entry.strip_prefix("*.").map_or(("", entry), |name| ("*.", name));
+    let name = undotted(name);
+    let unbracketed = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
+    let host = match unbracketed.unwrap_or(name) {
+        address if address.parse::<IpAddr>().is_ok() => address.to_ascii_lowercase(),
+        _ if name.contains(|c: char| "%/:@".contains(c) || c.is_whitespace()) => return None,
+        _ => url::Host::parse(name.split(NAME_ENDS).next()?).ok()?.to_string(),
+    };
+    let is_dropped = host.contains('*') || !wildcard.is_empty() && host.parse::<IpAddr>().is_ok();
+    (!is_dropped).then(|| format!("{wildcard}{host}"))
 }
 
 /// The entries of a hosts file, each with its line.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let lines = text.lines().flat_map(|line| line.split('\r'));
-    let entries = lines.map(|line| line.split('#').next().unwrap_or("").trim());
+    let is_blank = |c: char| c.is_whitespace() || c == '\u{feff}';
+    let entries =
+        lines.map(move |line| line.split('#').next().unwrap_or("").trim_matches(is_blank));
     (1..).zip(entries).filter(|(_, entry)| !entry.is_empty())
 }
 
@@ -120,19 +163,22 @@ pub fn pattern(entry: &str, ports: &Ports) -> Result<HostPattern, String> {
         };
     }
     let (depth, name) = entry.strip_prefix("*.").map_or(("", entry), |name| ("**.", name));
-    if entry.contains(|c: char| c == ',' || c.is_whitespace()) {
+    if entry.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+        return Err("it is not UTF-8 text: save it as UTF-8".to_owned());
+    } else if entry.contains(|c: char| c == ',' || c.is_whitespace()) {
         return Err("a line holds one host: give each its own".to_owned());
     } else if name.contains('*') {
         return Err("the only wildcard is a leading `*.`, as in `*.example.com`".to_owned());
     } else if name.starts_with('.') {
-        return Err(format!("write `*{name}` for its subdomains"));
+        let name = name.trim_start_matches('.');
+        return Err(format!("write `*.{name}` for its subdomains, and `{name}` for itself"));
     } else if name.contains('/') {
         parse(entry)?;
         return Err("a range of addresses needs a policy file: list each address".to_owned());
     } else if name.contains(':') {
         return Err(format!("write the host alone, and put its port in {PORTS}"));
     }
-    let end = name.find(['?', '#', '\\']).unwrap_or(name.len());
+    let end = name.find(NAME_ENDS).unwrap_or(name.len());
     match url::Host::parse(name[..end].trim_end_matches('.')) {
         Ok(url::Host::Domain(ascii)) if !name.contains(['%', '@']) && !ascii.contains('*') => {
             parse(&format!("{depth}{ascii}"))
@@ -240,6 +286,21 @@ mod tests {
             assert!(read(entry).is_err(), "{entry}");
         }
         assert!(read("https://a.test/v1").unwrap_err().ends_with("write `a.test`"));
+    }
+
+    #[test]
+    fn clearance_keeps_some_entries_that_match_nothing() {
+        for entry in
+            [".a.test", "*..a.test", "a..test", "a.test,b.test", "a!.test", "::ffff:1.1.1.1"]
+        {
+            assert_eq!(as_clearance_keeps(entry).as_deref(), Some(entry));
+            assert!(read(entry).is_err(), "{entry}");
+        }
+        let dropped = "https://a.test 10.0.0.0/8 a.test:443 u@a.test a%2etest [a.test] xn--a.test \
+            a.1 *.127.1 *.::1 * *. . **.a.test *.*.test *a.test ＊.a.test #a";
+        for entry in dropped.split(' ').chain(["a.test b.test"]) {
+            assert_eq!(as_clearance_keeps(entry), None, "{entry}");
+        }
     }
 
     #[test]

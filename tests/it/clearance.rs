@@ -179,9 +179,31 @@ async fn hosts_files_are_read_as_saved_and_the_variables_count_only_when_meant()
 }
 
 #[tokio::test]
+async fn a_list_that_clearance_starts_with_starts_and_each_idle_entry_is_named() {
+    let standin = allowing(".Kiln.test a..test").start().await;
+    let said = standin.log();
+    assert!(said.contains("\".Kiln.test\": write `*.Kiln.test` for its subdomains"), "{said}");
+    assert!(said.contains("skipped \"a..test\""), "{said}");
+    assert_eq!(log(&standin)[1], "allowed hosts: .kiln.test, a..test");
+    for host in ["kiln.test", "api.kiln.test"] {
+        let expected = format!("403 Forbidden: host not allowed: {host}\n");
+        assert_eq!(refusal(&standin, &format!("CONNECT {host}:443")).await, expected);
+    }
+
+    let setup = Setup::new().env("CLEARANCE_ALLOW_HOSTS_FILES", "hosts");
+    let latin_1 = b"# caf\xe9\na.test,b.test\nb\xfccher.test\n\xef\xbb\xbf*.c.test\n[::1].\n";
+    std::fs::write(setup.scratch.path("hosts"), latin_1).unwrap();
+    let standin = setup.start().await;
+    assert_eq!(log(&standin)[1], "allowed hosts: a.test,b.test, *.c.test, ::1");
+    let said = standin.log();
+    assert!(said.contains("hosts:2: skipped") && said.contains("save it as UTF-8"), "{said}");
+}
+
+#[tokio::test]
 async fn bad_settings_stop_the_start() {
     for (name, value, expected) in [
         ("ALLOW_HOSTS", "**.a.test", "Set CLEARANCE_ALLOW_HOSTS or CLEARANCE_ALLOW_HOSTS_FILES"),
+        ("ALLOW_HOSTS", "https://a.test", "\"https://a.test\" is no host: this is a URL"),
         ("ALLOW_HOSTS_FILES", "gone", "Failed to read CLEARANCE_ALLOW_HOSTS_FILES path \"gone\""),
         ("ALLOW_PORTS", "80-90", "invalid TCP port in CLEARANCE_ALLOW_PORTS: 80-90"),
         ("ALLOW_PORTS", " ", "must include at least one valid TCP port"),
