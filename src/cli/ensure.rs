@@ -1,6 +1,7 @@
 //! `standin ensure`: a background proxy on clearance's port, with its files, words and statuses.
 
 mod files;
+mod options;
 
 use std::{
     net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpStream},
@@ -21,6 +22,7 @@ use super::{
 use crate::{
     environment,
     policy::Clearance,
+    proxy::control,
     source::clearance::{LISTEN_HOST, NAME, PORT},
 };
 
@@ -85,11 +87,12 @@ fn status() -> Outcome {
 
 fn start(files: &Files, options: &[String]) -> Outcome {
     if is_listening() {
-        return done(format!("Clearance already listening on http://{ADDRESS}"));
+        return accept_listener(files, options);
     }
     let is_forced = |name: &str| [LISTEN_HOST, PORT].contains(&name);
     let variables = |name: &str| environment::var(name).filter(|_| !is_forced(name));
-    let draft = clearance::preflight(&serve_args(options)?, &variables)?;
+    let args = serve_args(options)?;
+    let (draft, state) = (clearance::preflight(&args, &variables)?, args.folder.state()?);
     let is_passed_on = |name: &str| {
         let is_usual = PASSED_ON.iter().any(|start| name.starts_with(start));
         !is_forced(name) && (is_usual || draft.names != [NAME])
@@ -100,7 +103,10 @@ fn start(files: &Files, options: &[String]) -> Outcome {
     let (mut child, logged_before) = files.spawn(command)?;
 
     let log = files.log.display();
-    if wait_until(|| is_listening() || !matches!(child.try_wait(), Ok(None))) && is_listening() {
+    // Another program may have taken the port meanwhile. Ours takes commands only once it has it.
+    let is_up = || is_listening() && control::call(&state, &control::Command::Pending).is_ok();
+    if wait_until(|| is_up() || !matches!(child.try_wait(), Ok(None))) && is_up() {
+        files.note_options(child.id(), &options::fingerprint(options)?)?;
         return done(format!(
             "Started clearance on http://{ADDRESS} (pid {}); logs: {log}",
             child.id()
@@ -110,6 +116,31 @@ fn start(files: &Files, options: &[String]) -> Outcome {
     files.forget()?;
     let said = files.logged_since(logged_before);
     Err(Failure::new(format!("{said}Clearance did not start listening on {ADDRESS}; check {log}")))
+}
+
+/// Success tells the caller that its options are in force, and it may hand out a key on that word.
+fn accept_listener(files: &Files, options: &[String]) -> Outcome {
+    let (holder, fix) = match files.ours()? {
+        _ if options::are_plain(options)? => return already_listening(),
+        Some(pid) if files.has_options(pid, &options::fingerprint(options)?) => {
+            return already_listening();
+        }
+        Some(pid) => (
+            format!("a standin with other options (pid {pid})"),
+            "run this again with `restart` as the action",
+        ),
+        None => (
+            "a proxy that `standin ensure` did not start".to_owned(),
+            "stop it (for groundcrew's clearance, `crew-clearance-ensure stop`), and run this again",
+        ),
+    };
+    Err(Failure::new(format!(
+        "{ADDRESS} is held by {holder}, so these options are not in force: {fix}"
+    )))
+}
+
+fn already_listening() -> Outcome {
+    done(format!("Clearance already listening on http://{ADDRESS}"))
 }
 
 fn stop(files: &Files) -> Outcome {
@@ -145,6 +176,7 @@ fn stop(files: &Files) -> Outcome {
 /// In a session of its own, it outlives the terminal that started it.
 fn daemon(options: &[String]) -> Outcome {
     rustix::process::setsid()?;
+    files::keep_log_short()?;
     serve::run(serve_args(options)?)
 }
 

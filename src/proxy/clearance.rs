@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     policy::{Authority, Clearance, Host, Permit, Reason},
-    report::{Entry, Traffic},
+    report::{Entry, Traffic, shortened},
     terminal::Printable,
 };
 
@@ -161,6 +161,7 @@ impl Manner {
 
     pub fn allowed(&self, method: &Method, target: &Authority, address: Option<IpAddr>) {
         let (host, port) = (target.host.as_str(), target.port);
+        let method = shortened(method.as_str());
         let address = address.map_or_else(|| "-".to_owned(), |address| address.to_string());
         self.log(&format!("ALLOW method={method} host={host} port={port} address={address}"));
     }
@@ -170,6 +171,7 @@ impl Manner {
     }
 
     fn log_denial(&self, Asked { method, host, port }: &Asked, reason: &str) {
+        let [method, host, reason] = [method.as_str(), host, reason].map(shortened);
         self.log(&format!("DENY method={method} host={host} port={port} reason={reason}"));
     }
 

@@ -8,19 +8,24 @@ use std::{
     io::{self, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
     process::{Child, Command},
+    time::Duration,
 };
 
 use rustix::process::Pid;
 
-use crate::{cli::Failure, disk, environment};
+use crate::{cli::Failure, disk, environment, report::keep_short};
 
 const PID: &str = "clearance.pid";
+const LOG: &str = "clearance.log";
+const LOG_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_SHOWN_LOG: u64 = 8 << 10;
 
 pub struct Files {
     pub pid: PathBuf,
     pub log: PathBuf,
     proof: PathBuf,
+    /// Has the pid of the proxy that was last started, and the fingerprint of its options.
+    options: PathBuf,
     /// Locked, so that commands given at once take turns.
     _folder: File,
 }
@@ -44,6 +49,24 @@ fn cannot_use(path: &Path) -> impl Fn(io::Error) -> Failure {
     move |error| Failure::new(format!("cannot use {}: {error}", path.display()))
 }
 
+fn append(path: &Path) -> Result<File, Failure> {
+    File::options().create(true).append(true).open(path).map_err(cannot_use(path))
+}
+
+/// For the proxy, whose standard output and error are the log.
+pub fn keep_log_short() -> Result<(), Failure> {
+    let path = folder()?.join(LOG);
+    let log = append(&path)?;
+    std::thread::Builder::new().name("log".to_owned()).spawn(move || {
+        loop {
+            std::thread::sleep(LOG_CHECK_INTERVAL);
+            let _writers_wait = (io::stdout().lock(), io::stderr().lock());
+            keep_short(&log, &path);
+        }
+    })?;
+    Ok(())
+}
+
 impl Files {
     pub fn open() -> Result<Self, Failure> {
         let path = folder()?;
@@ -52,7 +75,8 @@ impl Files {
         Ok(Self {
             _folder: locked.map_err(cannot_use(&path))?,
             pid: path.join(PID),
-            log: path.join("clearance.log"),
+            log: path.join(LOG),
+            options: path.join("standin.options"),
             proof: path.join("standin.lock"),
         })
     }
@@ -67,15 +91,24 @@ impl Files {
         }
     }
 
+    pub fn note_options(&self, pid: u32, fingerprint: &str) -> Result<(), Failure> {
+        let text = format!("{pid} {fingerprint}");
+        disk::write_atomically(&self.options, text.as_bytes(), disk::PRIVATE)
+            .map_err(cannot_use(&self.options))
+    }
+
+    pub fn has_options(&self, pid: Pid, fingerprint: &str) -> bool {
+        disk::read_text(&self.options, 256).is_ok_and(|text| text == format!("{pid} {fingerprint}"))
+    }
+
     /// Starts the proxy with its output in the log, and gives the log's length before that.
     pub fn spawn(&self, mut command: Command) -> Result<(Child, u64), Failure> {
-        let append =
-            |path| File::options().create(true).append(true).open(path).map_err(cannot_use(path));
         let (log, mut proof) = (append(&self.log)?, append(&self.proof)?);
         proof.try_lock().map_err(|_| {
             Failure::new("a proxy is running but not listening: run `standin ensure restart`")
         })?;
         proof.set_len(0)?;
+        keep_short(&log, &self.log);
         let length = log.metadata()?.len();
         // The lock goes with the open file, which the proxy keeps as its standard input.
         let child =

@@ -71,6 +71,78 @@ async fn ensure_starts_reports_restarts_and_stops() {
 }
 
 #[tokio::test]
+async fn start_succeeds_only_if_its_options_are_in_force() {
+    let script = r#"
+        export ANTHROPIC_API_KEY=$KEY
+        clearance > /dev/null 2>&1 & other=$!
+        await 19999
+        try standin ensure start -p anthropic
+        try env STANDIN_POLICY=anthropic clearance-ensure
+        try standin ensure restart --read-only | tail -n 2
+        try standin ensure start -p clearance
+        kill $other; wait
+        standin ensure start -p clearance -p anthropic 2> /dev/null
+        try standin ensure --policy=anthropic,clearance
+        try clearance-ensure
+        try standin ensure start -p clearance -p anthropic --read-only
+    "#;
+    let foreign = "127.0.0.1:19999 is held by a proxy that `standin ensure` did not start, so these \
+        options are not in force: stop it (for groundcrew's clearance, `crew-clearance-ensure stop`), \
+        and run this again";
+    let other = "127.0.0.1:19999 is held by a standin with other options (pid N), so these options \
+        are not in force: run this again with `restart` as the action";
+    let (foreign, fine) =
+        ([foreign, "-> 2"], ["Clearance already listening on http://127.0.0.1:19999", "-> 0"]);
+    let expected = [foreign, foreign, foreign, fine, fine, fine, [other, "-> 2"]];
+    assert_eq!(transcript(script).await, expected.concat());
+}
+
+#[tokio::test]
+async fn the_log_is_bounded_and_stays_the_same_file() {
+    let script = r#"
+        standin ensure 2> /dev/null
+        exec 3< $FILES/clearance.log
+        truncate -s 8M $FILES/clearance.log
+        while [ -s $FILES/clearance.log ]; do sleep 0.05; done
+        curl -s -o /dev/null -x 127.0.0.1:19999 -X $(printf %09000d 0) http://b.test:443/
+        grep '^DENY' <&3 | wc -c
+        wc -c < $FILES/clearance.log.1
+    "#;
+    assert_eq!(transcript(script).await, ["1090", "8388608"]);
+}
+
+/// The launch is groundcrew's: `preLaunch` runs in a shell with the person's variables, and
+/// Safehouse passes on only those that `preLaunchEnv` names.
+#[tokio::test]
+async fn the_manuals_groundcrew_steps_hand_the_agent_a_placeholder_or_do_not_launch_it() {
+    let manual = include_str!("../../../docs/clearance.md");
+    let quoted = |pattern| regex::Regex::new(pattern).unwrap().captures(manual).unwrap();
+    let start = &quoted(r"(?m)^(standin ensure restart .*anthropic) +# with")[1];
+    let hook = &quoted(r"preLaunch:\s+'(.*)',")[1];
+    let names = quoted(r"preLaunchEnv: \[(.*)\]")[1].replace(['"', ','], "");
+    let script = format!(
+        r#"
+        export ANTHROPIC_API_KEY=$KEY
+        launch() (
+            {{ {hook}; }} 2> /dev/null || {{ echo not launched; exit; }}
+            env -i $(for name in {names}; do echo "$name=$(printenv $name)"; done) /bin/sh -c '
+                echo $ANTHROPIC_API_KEY; head -qn 1 "$NODE_EXTRA_CA_CERTS" "$SSL_CERT_FILE"'
+        )
+        clearance > /dev/null 2>&1 & other=$!
+        await 19999
+        launch
+        kill $other; wait
+        {start} 2> /dev/null
+        launch
+    "#
+    );
+    let lines = transcript(&script).await;
+    assert_eq!(lines[0], "not launched");
+    assert!(lines[1].starts_with("standin") && !lines[1].contains(SECRET), "{lines:?}");
+    assert_eq!(lines[2..], ["-----BEGIN CERTIFICATE-----"; 2]);
+}
+
+#[tokio::test]
 async fn a_process_that_ensure_did_not_start_is_never_signalled() {
     let script = r#"
         standin ensure 2> /dev/null
