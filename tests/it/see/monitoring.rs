@@ -98,9 +98,9 @@ credentials:
     let lost = setup.scratch.write("lost", "made-up-key");
     let standin = setup.start().await;
     std::fs::remove_file(lost).unwrap();
-    let prometheus = Prometheus::scraping(&standin).await;
-    prometheus.answer("count_over_time(standin_masked_total[1m]) > 2").await;
+    // Before the first scrape, so that Prometheus sees no counter at zero.
     exercise(&standin, &origin).await;
+    let prometheus = Prometheus::scraping(&standin).await;
 
     let page = standin.scratch().write("metrics", standin.admin("/metrics").await.body);
     let mut lint = standin.scratch().command("promtool");
