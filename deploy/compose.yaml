@@ -1,5 +1,6 @@
 # An agent whose only way out is standin:
 #   export ANTHROPIC_API_KEY=... AGENT_IMAGE=my-agent WORKSPACE=$PWD
+#   export AGENT_USER=$(id -u):$(id -g)    # 0:0 under rootless Docker, where root is you
 #   docker compose -f deploy/compose.yaml run --rm agent claude
 name: standin
 
@@ -15,6 +16,9 @@ services:
       STANDIN_PROXY_URL: http://172.31.254.250:19998
       STANDIN_ALLOW_FROM: 172.31.254.0/24
     secrets: [anthropic]
+    # Compose copies a secret in once, and replaces a container only when its settings change. This
+    # setting changes with the key. It is meant for Swarm, so the engine is sent only a hash of it.
+    deploy: { labels: { key: "${ANTHROPIC_API_KEY:-}" } }
     volumes:
       # Keeps the CA and the placeholders, so a running agent survives a restart of this service.
       - state:/var/lib/standin/state
@@ -28,14 +32,32 @@ services:
     security_opt: ["no-new-privileges:true"]
 
   agent:
-    image: ${AGENT_IMAGE:?name an image that has your agent in it}
-    entrypoint: [sh, -c, '. /run/standin/env.sh && exec "$$@"', sh]
+    # A required variable would stop `down` too, so a missing one gives a name that cannot be used.
+    image: ${AGENT_IMAGE:-set_AGENT_IMAGE_to_an_image_that_has_your_agent}
+    # With no capability, even root can write only what it owns.
+    user: ${AGENT_USER:-}
+    entrypoint:
+      - sh
+      - -c
+      - |
+        test -w . || echo "standin: the agent cannot write the workspace. To let it:" \
+          "export AGENT_USER=$$(stat -c %u:%g .)" >&2
+        test -w "$$HOME" || export HOME=/tmp
+        . /run/standin/env.sh && exec "$$@"
+      - sh
     command: [sh]
     stdin_open: true
     working_dir: /workspace
+    # The engine would fill these in from its own settings, which may hold a password.
+    environment:
+      [ALL_PROXY=, FTP_PROXY=, HTTP_PROXY=, HTTPS_PROXY=, NO_PROXY=,
+       all_proxy=, ftp_proxy=, http_proxy=, https_proxy=, no_proxy=]
     volumes:
       - share:/run/standin:ro
-      - ${WORKSPACE:?name the folder that the agent is to work in}:/workspace
+      - type: bind
+        source: ${WORKSPACE:-/set_WORKSPACE_to_the_folder_that_the_agent_is_to_work_in}
+        target: /workspace
+        bind: { create_host_path: false }
     networks: [sandbox]
     # Some engines forward an internal network's queries, which could carry data out.
     dns: [127.0.0.1]

@@ -8,7 +8,7 @@ mod volumes;
 use std::{
     ffi::OsString,
     fs, io,
-    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    os::{fd::AsRawFd, unix::fs::{MetadataExt, PermissionsExt}},
     path::{Path, PathBuf},
     process::Stdio,
 };
@@ -26,6 +26,10 @@ use crate::sandbox::{
     Ending, Entrances, GRACE, Job,
     error::{Attempt, Error},
 };
+
+/// An engine fills these in, in either case, from its own settings, which may hold a password.
+const PROXY_VARIABLES: [&str; 5] =
+    ["ALL_PROXY", "FTP_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Engine {
@@ -75,6 +79,7 @@ impl Container {
 
         let mut run = self.engine(&job);
         run.args(["run", "--rm", "--name"]).arg(name).args(self.confining_arguments());
+        run.args(self.user_arguments(&job).await);
         run.args(volumes.arguments()?).arg("--workdir").arg(&job.paths.working);
         run.arg("--entrypoint").arg(&volumes.init[0]).args(&self.engine_arguments);
         run.arg("--").arg(&self.image).args(&volumes.init[1..]);
@@ -124,7 +129,6 @@ impl Container {
     }
 
     fn confining_arguments(&self) -> Vec<String> {
-        let (user, group) = (geteuid(), getegid());
         let mut arguments = vec![
             "--network=none",
             "--cap-drop=ALL",
@@ -137,12 +141,35 @@ impl Container {
             "--no-healthcheck",
         ];
         if self.engine == Engine::Podman {
-            // The host's proxy variables may hold a password.
-            arguments.push("--http-proxy=false");
-            arguments.extend((!user.is_root()).then_some("--userns=keep-id"));
+            // Its settings can have it pass on the host's variables.
+            arguments.extend(["--http-proxy=false", "--env-host=false"]);
         }
-        let user = format!("--user={}:{}", user.as_raw(), group.as_raw());
-        arguments.into_iter().map(String::from).chain([user]).collect()
+        let proxies = PROXY_VARIABLES.iter().flat_map(|name| [name.to_string(), name.to_lowercase()]);
+        let emptied = proxies.map(|name| format!("--env={name}="));
+        arguments.into_iter().map(String::from).chain(emptied).collect()
+    }
+
+    /// Makes the container's user the one who, on the host, is standin's.
+    async fn user_arguments(&self, job: &Job) -> Vec<String> {
+        let own = format!("--user={}:{}", geteuid().as_raw(), getegid().as_raw());
+        match self.engine {
+            _ if geteuid().is_root() => vec![own],
+            Engine::Podman => vec![own, "--userns=keep-id".into()],
+            Engine::Docker if self.is_own_rootless_docker(job).await => vec!["--user=0:0".into()],
+            Engine::Docker => vec![own],
+        }
+    }
+
+    /// There, a container's root is the user who started the engine, and no other id is.
+    async fn is_own_rootless_docker(&self, job: &Job) -> bool {
+        let mut info = self.engine(job);
+        info.args(["info", "--format", "{{.SecurityOptions}}\n{{.DockerRootDir}}"]);
+        // An engine that does not answer fails `run` too, which says why.
+        let Ok(output) = info.output().await else { return false };
+        String::from_utf8_lossy(&output.stdout).trim_end().split_once('\n').is_some_and(|(options, data)| {
+            options.contains("name=rootless")
+                && fs::metadata(data).is_ok_and(|data| data.uid() == geteuid().as_raw())
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use super::engine::{BUSYBOX, import, serve_docker_api, with_podman};
+use super::engine::{BUSYBOX, Engine, Kind, PROXY_PASSWORD, import, set_proxies};
 use crate::run::{
     files::keep_secret_in,
     machine::{KEY, Machine, Running, User, eventually, free_port, ran},
@@ -16,16 +16,18 @@ use crate::run::{
     upstream::Upstream,
 };
 
-/// Runs the test on Podman as root and rootless, and on the Docker CLI. It gets `run`'s flags.
+/// Runs the test on Podman and on Docker, each as root's and rootless. It gets `run`'s flags.
 fn on_each_engine(test: impl Fn(&Machine, &[&str])) {
-    for (user, engine) in
-        [(User::Root, "podman"), (User::Ordinary, "podman"), (User::Root, "docker")]
-    {
-        println!("on {engine} as {user:?}");
-        let machine = with_podman(user);
-        let _api = (engine == "docker").then(|| serve_docker_api(&machine));
-        test(&machine, &["--image", BUSYBOX, "--engine", engine]);
-        eventually("no container is left", || machine.bare("podman ps -aq").success().is_empty());
+    for (kind, client) in [
+        (Kind::Docker, "docker"),
+        (Kind::RootlessDocker, "docker"),
+        (Kind::Podman(User::Root), "podman"),
+        (Kind::Podman(User::Ordinary), "podman"),
+        (Kind::PodmanAsDocker, "docker"),
+    ] {
+        let Engine { machine, .. } = &Engine::start(kind);
+        test(machine, &["--image", BUSYBOX, "--engine", client]);
+        eventually("no container is left", || machine.bare("$ENGINE ps -aq").success().is_empty());
     }
 }
 
@@ -36,7 +38,7 @@ fn start(machine: &Machine, flags: &[&str], script: &str) -> Running {
 }
 
 #[test]
-#[ignore = "needs Podman: run .ci/containers"]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
 fn the_command_has_the_working_folder_its_streams_and_its_status() {
     on_each_engine(|machine, flags| {
         let run = format!("standin run -p rules/policy.yaml {}", flags.join(" "));
@@ -55,7 +57,7 @@ fn the_command_has_the_working_folder_its_streams_and_its_status() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Podman: run .ci/containers"]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
 async fn the_placeholder_is_swapped_with_or_without_the_proxy_variables() {
     let upstream = Upstream::start().await;
     on_each_engine(|machine, flags| {
@@ -78,7 +80,7 @@ async fn the_placeholder_is_swapped_with_or_without_the_proxy_variables() {
 }
 
 #[test]
-#[ignore = "needs Podman: run .ci/containers"]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
 fn the_host_and_its_secrets_are_out_of_reach() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let dial = format!("busybox nc 127.0.0.1 {} -e true", server.local_addr().unwrap().port());
@@ -115,7 +117,7 @@ fn the_host_and_its_secrets_are_out_of_reach() {
 }
 
 #[test]
-#[ignore = "needs Podman: run .ci/containers"]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
 fn no_secret_is_in_an_argument_list_or_in_inspect() {
     on_each_engine(|machine, flags| {
         let flags = [flags, &["--env=NPM_TOKEN", "--engine-arg=--env=ACME_API_KEY"]].concat();
@@ -123,7 +125,7 @@ fn no_secret_is_in_an_argument_list_or_in_inspect() {
         let mut run = Running::start(command.env("NPM_TOKEN", "made-up-npm"));
         assert_eq!(run.line(), "made-up-npm");
         let seen = machine
-            .bare("podman inspect $(podman ps -q); cat /proc/[0-9]*/cmdline; true")
+            .bare("$ENGINE inspect $($ENGINE ps -q); cat /proc/[0-9]*/cmdline; true")
             .success();
         assert!(seen.contains("\"NetworkMode\": \"none\"") && seen.contains("--network=none"));
         assert!(!seen.contains(KEY) && !seen.contains("made-up-npm"));
@@ -133,17 +135,39 @@ fn no_secret_is_in_an_argument_list_or_in_inspect() {
 }
 
 #[test]
-#[ignore = "needs Podman: run .ci/containers"]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
+fn the_engines_own_proxy_settings_carry_no_password_in() {
+    on_each_engine(|machine, flags| {
+        set_proxies(machine);
+        let unconfined = machine.bare(&format!("{} run --rm --network none {BUSYBOX} env", flags[3]));
+        assert!(unconfined.success().contains(PROXY_PASSWORD));
+
+        let script = "env; echo ready; read _";
+        let mut command = machine.standin_run(flags, &["sh", "-c", script]);
+        let mut run = Running::start(command.env("Socks_Proxy", PROXY_PASSWORD));
+        let lines = std::iter::repeat_with(|| run.line());
+        let inside: Vec<_> = lines.take_while(|line| line != "ready" && !line.is_empty()).collect();
+        assert!(inside.iter().any(|line| line.starts_with("https_proxy=http://127.")), "{inside:?}");
+        let stored = machine.bare("$ENGINE inspect $($ENGINE ps -q)").success();
+        let seen = format!("{inside:#?}{stored}");
+        assert!(!seen.contains(PROXY_PASSWORD), "{seen}");
+        run.proceed();
+        run.child.wait().unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
 fn no_container_is_left_when_standin_is_killed() {
     on_each_engine(|machine, flags| {
         let run = start(machine, flags, "trap '' TERM HUP; echo ready; sleep 600");
-        assert_ne!(machine.bare("podman ps -q").success(), "");
+        assert_ne!(machine.bare("$ENGINE ps -q").success(), "");
         run.signal(Signal::KILL);
     });
 }
 
 #[test]
-#[ignore = "needs Podman: run .ci/containers"]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
 fn keys_resizing_and_job_control_work() {
     on_each_engine(|machine, flags| {
         Screen::open(machine, &flags.join(" ")).assert_works_like_a_terminal();
@@ -151,7 +175,7 @@ fn keys_resizing_and_job_control_work() {
 }
 
 #[test]
-#[ignore = "needs Podman: run .ci/containers"]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
 fn a_published_port_reaches_the_containers_server() {
     on_each_engine(|machine, flags| {
         let port = free_port().to_string();
