@@ -29,6 +29,22 @@ from_conda_forge() {
     fi
 }
 
+# cargo passes when a filter matches nothing, as after a module is renamed.
+# require_tests all|ignored FILTER...
+require_tests() {
+    which=
+    [ "$1" = all ] || which=--ignored
+    shift
+    for filter; do
+        case $filter in
+        --nocapture) continue ;;
+        -*) fail "$filter is not a filter: give parts of tests' names" ;;
+        esac
+        found=$(cargo test --quiet --locked --test it -- --list $which "$filter")
+        echo "$found" | grep -q ': test$' || fail "no ${which:+ignored }test matches $filter"
+    done
+}
+
 # Runs the ignored tests that match, in a network that has only a loopback and with a /run of
 # their own, so that nothing they start can dial out or leave anything behind. There the tools are
 # in /run/tools, since the tests' ordinary user may have no way to $tools.
@@ -37,6 +53,7 @@ isolated() {
     setup=$1
     shift
     cargo test --locked --test it --no-run
+    require_tests ignored "$@"
     tools=$tools unshare --net --mount sh -euc '
         ip link set lo up
         mount -t tmpfs tmpfs /run

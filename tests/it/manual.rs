@@ -1,5 +1,8 @@
 //! The help, the man pages and the docs describe this binary.
 
+#[cfg(target_os = "linux")]
+mod suites;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -98,19 +101,5 @@ fn every_link_in_the_docs_leads_somewhere() {
                 page.display()
             );
         }
-    }
-}
-
-#[test]
-fn every_test_that_the_threat_model_names_exists() {
-    let sources =
-        ["src", "tests"].iter().flat_map(|folder| files(&Path::new(ROOT).join(folder), "rs"));
-    let code: String = sources.map(|path| fs::read_to_string(path).unwrap()).collect();
-    let model = fs::read_to_string(format!("{ROOT}/docs/threat-model.md")).unwrap();
-    let named: Vec<_> =
-        model.split('`').skip(1).step_by(2).filter(|word| word.matches('_').count() > 3).collect();
-    assert!(named.len() > 30);
-    for name in named {
-        assert!(code.contains(&format!("fn {name}(")), "{name}");
     }
 }
