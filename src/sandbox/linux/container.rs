@@ -8,7 +8,10 @@ mod volumes;
 use std::{
     ffi::OsString,
     fs, io,
-    os::{fd::AsRawFd, unix::fs::{MetadataExt, PermissionsExt}},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{MetadataExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
     process::Stdio,
 };
@@ -80,7 +83,7 @@ impl Container {
         let mut run = self.engine(&job);
         run.args(["run", "--rm", "--name"]).arg(name).args(self.confining_arguments());
         run.args(self.user_arguments(&job).await);
-        run.args(volumes.arguments()?).arg("--workdir").arg(&job.paths.working);
+        run.args(volumes.arguments()?).arg("--workdir").arg(&job.view.working);
         run.arg("--entrypoint").arg(&volumes.init[0]).args(&self.engine_arguments);
         run.arg("--").arg(&self.image).args(&volumes.init[1..]);
         run.args([INIT_COMMAND, volumes::CHANNEL]);
@@ -144,7 +147,8 @@ impl Container {
             // Its settings can have it pass on the host's variables.
             arguments.extend(["--http-proxy=false", "--env-host=false"]);
         }
-        let proxies = PROXY_VARIABLES.iter().flat_map(|name| [name.to_string(), name.to_lowercase()]);
+        let proxies =
+            PROXY_VARIABLES.iter().flat_map(|name| [name.to_string(), name.to_lowercase()]);
         let emptied = proxies.map(|name| format!("--env={name}="));
         arguments.into_iter().map(String::from).chain(emptied).collect()
     }
@@ -166,10 +170,12 @@ impl Container {
         info.args(["info", "--format", "{{.SecurityOptions}}\n{{.DockerRootDir}}"]);
         // An engine that does not answer fails `run` too, which says why.
         let Ok(output) = info.output().await else { return false };
-        String::from_utf8_lossy(&output.stdout).trim_end().split_once('\n').is_some_and(|(options, data)| {
-            options.contains("name=rootless")
-                && fs::metadata(data).is_ok_and(|data| data.uid() == geteuid().as_raw())
-        })
+        String::from_utf8_lossy(&output.stdout).trim_end().split_once('\n').is_some_and(
+            |(options, data)| {
+                options.contains("name=rootless")
+                    && fs::metadata(data).is_ok_and(|data| data.uid() == geteuid().as_raw())
+            },
+        )
     }
 }
 

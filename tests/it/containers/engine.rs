@@ -147,7 +147,8 @@ pub fn set_proxies(machine: &Machine) {
 
     let podmans = "../../engine/containers.conf";
     if let Ok(settings) = fs::read_to_string(machine.path(podmans)) {
-        let passed = format!("[containers]\nenv_host = true\nenv = ['ftp_proxy={url}', 'ALL_PROXY={url}']");
+        let passed =
+            format!("[containers]\nenv_host = true\nenv = ['ftp_proxy={url}', 'ALL_PROXY={url}']");
         machine.write(podmans, &settings.replace("[containers]", &passed));
     }
 }

@@ -139,7 +139,8 @@ fn no_secret_is_in_an_argument_list_or_in_inspect() {
 fn the_engines_own_proxy_settings_carry_no_password_in() {
     on_each_engine(|machine, flags| {
         set_proxies(machine);
-        let unconfined = machine.bare(&format!("{} run --rm --network none {BUSYBOX} env", flags[3]));
+        let unconfined =
+            machine.bare(&format!("{} run --rm --network none {BUSYBOX} env", flags[3]));
         assert!(unconfined.success().contains(PROXY_PASSWORD));
 
         let script = "env; echo ready; read _";
@@ -147,7 +148,10 @@ fn the_engines_own_proxy_settings_carry_no_password_in() {
         let mut run = Running::start(command.env("Socks_Proxy", PROXY_PASSWORD));
         let lines = std::iter::repeat_with(|| run.line());
         let inside: Vec<_> = lines.take_while(|line| line != "ready" && !line.is_empty()).collect();
-        assert!(inside.iter().any(|line| line.starts_with("https_proxy=http://127.")), "{inside:?}");
+        assert!(
+            inside.iter().any(|line| line.starts_with("https_proxy=http://127.")),
+            "{inside:?}"
+        );
         let stored = machine.bare("$ENGINE inspect $($ENGINE ps -q)").success();
         let seen = format!("{inside:#?}{stored}");
         assert!(!seen.contains(PROXY_PASSWORD), "{seen}");

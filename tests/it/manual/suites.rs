@@ -61,9 +61,11 @@ fn every_ignored_test_belongs_to_a_suite() {
 #[test]
 fn every_test_that_the_docs_name_exists_and_is_run_by_ci() {
     let (code, all, left_out) = (product_code(), listed(&[]), left_out());
-    let after_attributes = ["#[test]", "#[tokio::test"].iter().flat_map(|mark| code.split(mark).skip(1));
+    let after_attributes =
+        ["#[test]", "#[tokio::test"].iter().flat_map(|mark| code.split(mark).skip(1));
     let unit = after_attributes.filter_map(|rest| words(rest.split_once("fn ")?.1).next());
-    let run: BTreeSet<_> = all.difference(&left_out).map(|path| last_part(path)).chain(unit).collect();
+    let run: BTreeSet<_> =
+        all.difference(&left_out).map(|path| last_part(path)).chain(unit).collect();
 
     // A test's name is a sentence. What else has so many parts, such as a metric, is in a string.
     let is_a_test = |word: &&str| {

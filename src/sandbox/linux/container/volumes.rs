@@ -14,8 +14,8 @@ use crate::{
     sandbox::{
         Job,
         error::{Attempt, Error},
-        linux::{SHARE, mounts::blank_for, network::RESOLV_CONF, sockets},
-        paths::Paths,
+        linux::{SHARE, network::RESOLV_CONF, sockets},
+        view::{View, Writes, blank_for},
     },
 };
 
@@ -37,7 +37,7 @@ struct Volume {
 impl Volumes {
     pub fn plan(job: &Job, scratch: &Path, channel: &Path) -> Result<Self, Error> {
         let mut volumes = Self { mounts: BTreeMap::new(), init: Vec::new() };
-        volumes.add_host_paths(&job.paths, scratch)?;
+        volumes.add_host_paths(&job.view, scratch)?;
         volumes.add_binary().to("find standin's own binary and libraries")?;
         let resolver = write_public(scratch.join("resolv.conf"), RESOLV_CONF);
         volumes.add("/etc/resolv.conf", resolver.to("write resolv.conf")?, false);
@@ -65,30 +65,36 @@ impl Volumes {
         nearest.is_some_and(|(target, volume)| *target == volume.source)
     }
 
-    fn add_host_paths(&mut self, paths: &Paths, scratch: &Path) -> Result<(), Error> {
-        for path in paths.shown.iter().chain([&paths.working]) {
+    fn add_host_paths(&mut self, view: &View, scratch: &Path) -> Result<(), Error> {
+        for path in view.shown.iter().chain([&view.working]) {
             self.add(path, path, true);
         }
         // The engine's filter may keep Landlock from the container, so sockets are always covered.
-        let mut hidden = paths.hidden.clone();
+        let mut hidden = view.hidden.clone();
+        hidden.retain(|path| !view.replaced.contains_key(path));
         hidden.extend(sockets::bound()?);
         for (number, path) in hidden.iter().enumerate() {
             if self.exposes(path) && exists(path).to(format!("examine {path:?}"))? {
-                let blank = blank(path, scratch.join(number.to_string()), paths);
+                let blank = blank(path, scratch.join(number.to_string()), view);
                 self.add(path, blank.to(format!("make a cover for {path:?}"))?, false);
             }
         }
-        for path in paths.pinned() {
+        for (path, replacement) in &view.replaced {
+            if self.exposes(path) && exists(path).to(format!("examine {path:?}"))? {
+                self.add(path, &replacement.with, replacement.writes == Writes::Private);
+            }
+        }
+        for path in view.pinned() {
             match self.exposes(path) {
                 // A link that only leads to a credential store is not one that standin follows.
-                true if path.is_symlink() && leads_to_policy(path, paths) => {
+                true if path.is_symlink() && leads_to_policy(path, view) => {
                     return Err(Error::ReplaceableLink(path.to_owned()));
                 }
                 true if !path.is_symlink() => self.add(path, path, true),
                 _ => {}
             }
         }
-        for path in &paths.read_only {
+        for path in &view.read_only {
             if self.exposes(path) {
                 self.add(path, path, false);
             }
@@ -134,18 +140,18 @@ fn exists(path: &Path) -> io::Result<bool> {
     }
 }
 
-fn leads_to_policy(link: &Path, paths: &Paths) -> bool {
-    let mut followed = paths.read_only.iter().chain(&paths.secret_files);
+fn leads_to_policy(link: &Path, view: &View) -> bool {
+    let mut followed = view.read_only.iter().chain(&view.secret_files);
     link.canonicalize().map_or(true, |target| followed.any(|path| path.starts_with(&target)))
 }
 
 /// Makes at `cover` what `hidden` is to look like, with mount points for what is shown inside it.
-fn blank(hidden: &Path, cover: PathBuf, paths: &Paths) -> io::Result<PathBuf> {
+fn blank(hidden: &Path, cover: PathBuf, view: &View) -> io::Result<PathBuf> {
     if !hidden.is_dir() {
         return write_public(cover, blank_for(hidden));
     }
     fs::create_dir(&cover)?;
-    for shown in &paths.shown {
+    for shown in &view.shown {
         let Ok(inside) = shown.strip_prefix(hidden) else { continue };
         if shown.is_dir() {
             fs::create_dir_all(cover.join(inside))?;
