@@ -25,6 +25,9 @@ const HOSTS: &str = "CLEARANCE_ALLOW_HOSTS";
 const FILES: &str = "CLEARANCE_ALLOW_HOSTS_FILES";
 const PORTS: &str = "CLEARANCE_ALLOW_PORTS";
 const PRIVATE_IPS: &str = "CLEARANCE_ALLOW_PRIVATE_IPS";
+const WRITE_A_HOST: &str = "write a host's name or address, such as api.example.com";
+/// To JavaScript it is white space.
+const BYTE_ORDER_MARK: char = '\u{feff}';
 /// Where a name ends for a URL parser.
 const NAME_ENDS: [char; 3] = ['?', '#', '\\'];
 /// JavaScript's largest safe integer.
@@ -67,7 +70,7 @@ pub(super) fn read(loader: &mut Loader<'_>) {
 
 /// Adds a rule for each entry that can match a host, and gives the entries that clearance keeps.
 fn add_rules(loader: &mut Loader<'_>, ports: &Ports) -> Vec<String> {
-    let inline = (loader.variables)(HOSTS).unwrap_or_default();
+    let inline = (loader.variables)(HOSTS).unwrap_or_default().replace(BYTE_ORDER_MARK, " ");
     let mut entries: Vec<_> =
         words(&inline).map(|entry| (entry.to_owned(), Place::option(HOSTS))).collect();
     let files = (loader.variables)(FILES).unwrap_or_default();
@@ -146,7 +149,7 @@ fn as_clearance_keeps(entry: &str) -> Option<String> {
 /// The entries of a hosts file, each with its line.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let lines = text.lines().flat_map(|line| line.split('\r'));
-    let is_blank = |c: char| c.is_whitespace() || c == '\u{feff}';
+    let is_blank = |c: char| c.is_whitespace() || c == BYTE_ORDER_MARK;
     let entries =
         lines.map(move |line| line.split('#').next().unwrap_or("").trim_matches(is_blank));
     (1..).zip(entries).filter(|(_, entry)| !entry.is_empty())
@@ -181,12 +184,12 @@ pub fn pattern(entry: &str, ports: &Ports) -> Result<HostPattern, String> {
     let end = name.find(NAME_ENDS).unwrap_or(name.len());
     match url::Host::parse(name[..end].trim_end_matches('.')) {
         Ok(url::Host::Domain(ascii)) if !name.contains(['%', '@']) && !ascii.contains('*') => {
-            parse(&format!("{depth}{ascii}"))
+            parse(&format!("{depth}{ascii}")).map_err(|why| format!("{why}: {WRITE_A_HOST}"))
         }
         Ok(url::Host::Ipv4(ip)) if depth.is_empty() && !name.contains(['%', '@']) => {
             parse(&ip.to_string())
         }
-        _ => Err("write a host's name or address, such as api.example.com".to_owned()),
+        _ => Err(WRITE_A_HOST.to_owned()),
     }
 }
 

@@ -180,10 +180,10 @@ async fn hosts_files_are_read_as_saved_and_the_variables_count_only_when_meant()
 
 #[tokio::test]
 async fn a_list_that_clearance_starts_with_starts_and_each_idle_entry_is_named() {
-    let standin = allowing(".Kiln.test a..test").start().await;
+    let standin = allowing("\u{feff}.Kiln.test a..test").start().await;
     let said = standin.log();
     assert!(said.contains("\".Kiln.test\": write `*.Kiln.test` for its subdomains"), "{said}");
-    assert!(said.contains("skipped \"a..test\""), "{said}");
+    assert!(said.contains("has an empty label: write a host's name"), "{said}");
     assert_eq!(log(&standin)[1], "allowed hosts: .kiln.test, a..test");
     for host in ["kiln.test", "api.kiln.test"] {
         let expected = format!("403 Forbidden: host not allowed: {host}\n");
