@@ -1,5 +1,6 @@
 //! YAML documents, and places in them that can say their line.
 
+mod brackets;
 mod limits;
 mod locate;
 

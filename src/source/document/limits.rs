@@ -4,6 +4,8 @@ use std::{cell::Cell, fmt};
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
+use super::brackets;
+
 const MAX_DEPTH: usize = 32;
 /// With aliases expanded.
 const MAX_VALUES: usize = 500_000;
@@ -11,18 +13,14 @@ const MAX_VALUES: usize = 500_000;
 const BYTES_PER_VALUE: usize = 64;
 
 pub fn check(text: &str) -> Result<(), serde_yaml::Error> {
-    // The scanner takes quadratic time over nested brackets, before it yields anything to count.
-    // Brackets in prose count here too, hence the slack.
-    let mut open = text.bytes().scan(0usize, |open, byte| {
-        match byte {
-            b'[' | b'{' => *open += 1,
-            b']' | b'}' => *open = open.saturating_sub(1),
-            _ => {}
-        }
-        Some(*open)
-    });
-    if open.any(|open| open > 8 * MAX_DEPTH) {
+    // Brackets in prose can count here too, hence the slack.
+    if brackets::nest_deeper_than(8 * MAX_DEPTH, text) {
         return Err(too_deep());
+    }
+    // The parser compares each of these with all before it, and copies one into each value.
+    let mut lines = text.split(brackets::is_line_break);
+    if lines.any(|line| line.trim_start_matches('\u{feff}').starts_with("%TAG")) {
+        return Err(Error::custom("tags are not read: remove the %TAG line"));
     }
     // The parser also keeps every value before it yields the first.
     if [",", "\n", "- "].iter().any(|separator| text.matches(separator).count() > MAX_VALUES) {
