@@ -41,7 +41,7 @@ const ALLOW_HOSTS: &str = "STANDIN_ALLOW_HOSTS";
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub struct Selection {
-    /// A built-in policy, or the path of a policy file, kit file or kit folder [default: auto]
+    /// A built-in policy, or the path of a policy file or kit that you trust [default: auto]
     #[arg(
         short,
         long = "policy",
@@ -74,7 +74,8 @@ pub struct Selection {
 impl Selection {
     /// Whether no option or variable of standin's names a policy or a host.
     pub fn is_unsaid(&self, variables: Variables<'_>) -> bool {
-        self.policies.is_empty() && self.allow.is_empty() && variables(ALLOW_HOSTS).is_none()
+        [&self.policies, &self.kits.paths, &self.allow].iter().all(|named| named.is_empty())
+            && variables(ALLOW_HOSTS).is_none()
     }
 
     /// Whether the policy is `auto` by default.
@@ -135,6 +136,11 @@ impl Draft {
         }
         for name in loader.draft.names.clone() {
             loader.add(&name, Some(Path::new("")), &Place::option("--policy"));
+        }
+        for path in &selection.kits.paths {
+            let added = loader.add_path(&loader.resolve(Path::new(""), path.trim()), true);
+            loader.keep(added.map_err(|message| Place::option("--kit").error(message)));
+            loader.draft.names.push(path.clone());
         }
         loader.allow_hosts(selection.allow.iter().map(String::as_str), "--allow");
         if let Some(listed) = variables(ALLOW_HOSTS) {
@@ -199,7 +205,7 @@ impl<'a> Loader<'a> {
             _ if self.depth > MAX_INCLUDE_DEPTH => {
                 Err(format!("includes nest more than {MAX_INCLUDE_DEPTH} deep: flatten them"))
             }
-            Some(folder) if is_path => self.add_path(&self.resolve(folder, name)),
+            Some(folder) if is_path => self.add_path(&self.resolve(folder, name), false),
             _ => self.add_builtin(&lower).inspect(|services| {
                 if folder.is_some() && !services.is_empty() {
                     self.draft.needs.push(Need { policy: lower, services: services.clone() });
@@ -224,8 +230,8 @@ impl<'a> Loader<'a> {
         self.once(name.to_owned(), |loader| Ok(loader.read(document, None, false)))
     }
 
-    fn add_path(&mut self, path: &Path) -> Result<Vec<Arc<str>>, String> {
-        let is_kit = kit::is_kit_path(path);
+    fn add_path(&mut self, path: &Path, must_be_kit: bool) -> Result<Vec<Arc<str>>, String> {
+        let is_kit = must_be_kit || kit::is_kit_path(path);
         let path = &if path.is_dir() { kit::file_in(path)? } else { path.to_owned() };
         let unreadable = |error| format!("cannot read {}: {error}", path.display());
         let absolute = std::path::absolute(path).map_err(unreadable)?;

@@ -1,7 +1,7 @@
 //! Reads Docker Sandboxes kits, in schema versions 1, 2 and 3.
 //!
-//! A kit is a stranger's file. It can allow hosts and set the sandbox's variables, but it names no
-//! file or command to read a secret from, and `grant` decides where each secret may go.
+//! A kit is a stranger's file. It can allow hosts, but it names no file or command to read a secret
+//! from. `grant` decides where each secret may go, and `variables` which variables it may set.
 
 mod arguments;
 mod credential;
@@ -11,9 +11,10 @@ mod options;
 mod v1;
 mod v2;
 mod v3;
+mod variables;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     ffi::OsStr,
     path::{Path, PathBuf},
     sync::Arc,
@@ -44,6 +45,7 @@ pub(super) struct Kits {
     arguments: BTreeSet<String>,
     services: BTreeSet<Arc<str>>,
     pairings: Option<grant::Pairings>,
+    ungranted: Vec<variables::Ungranted>,
 }
 
 impl Kits {
@@ -98,7 +100,12 @@ pub(super) fn read(loader: &mut Loader<'_>, value: Value, root: &Place) -> Resul
     let mut kit: Mapping = root.read(value)?;
     let version = match take::<Option<Text>>(&mut kit, "schemaVersion", root)? {
         Some(Text(version)) => version.trim().to_owned(),
-        None => return Err(root.error("a kit needs `schemaVersion`: \"1\", \"2\" or \"3\"")),
+        None => {
+            return Err(root.error(
+                "this is not a kit: a kit needs `schemaVersion`: \"1\", \"2\" or \"3\". A policy \
+                 file can read your files and run commands, so give one to -p only if you trust it",
+            ));
+        }
     };
     let read_version = match version.as_str() {
         "1" => v1::read,
@@ -153,25 +160,10 @@ fn needs_parent(loader: &mut Loader<'_>, reference: &str, place: Place) {
     loader.kits.parents.push(Placed { item, place });
 }
 
-fn set_variables(loader: &mut Loader<'_>, variables: BTreeMap<String, Text>, place: &Place) {
-    for (name, Text(value)) in variables {
-        let place = place.key(&name);
-        set_variable(loader, name, value, &place);
-    }
-}
-
-fn set_variable(loader: &mut Loader<'_>, name: String, value: String, place: &Place) {
-    let proxy_variables = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
-    if proxy_variables.contains(&name.to_ascii_lowercase().as_str()) {
-        loader.draft.notes.warn(place, format!("{name} is left as standin sets it"));
-    } else {
-        loader.set_sandbox_variable(name, value, place);
-    }
-}
-
 /// Checks what can be known only once every kit is read.
 pub(super) fn finish(loader: &mut Loader<'_>) {
     let Loader { kits, draft, seen, .. } = loader;
+    variables::take_back(std::mem::take(&mut kits.ungranted), &mut draft.sandbox_env);
     // A kit that stopped at an error may not have got as far as its arguments or services.
     let is_whole = draft.problems.check().is_ok();
     for Placed { item: parent, place } in &kits.parents {
@@ -181,7 +173,7 @@ pub(super) fn finish(loader: &mut Loader<'_>) {
                 Ok(_) => format!(", or standin's own policy with `-p {parent}`"),
                 Err(_) => String::new(),
             };
-            let fix = format!("add its folder with `-p FOLDER`{instead}");
+            let fix = format!("add its folder with `--kit FOLDER`{instead}");
             draft.problems.error(place, format!("this kit builds on the kit `{parent}`: {fix}"));
         }
     }

@@ -151,3 +151,48 @@ async fn a_policy_file_cannot_pass_for_a_kit_or_take_ones_place() {
         assert!(said.contains(expected) && !setup.scratch.path("ran").exists(), "{said}");
     }
 }
+
+#[tokio::test]
+async fn the_kit_option_takes_a_kit_by_any_name_and_never_a_policy_file() {
+    let setup = Setup::new().args(&["--kit", "stranger.yaml"]);
+    setup.scratch.write("stranger.yaml", KIT);
+    assert!(Ran::of(&mut setup.command("check")).await.success().contains("CODER_DOCS"));
+
+    let policy = "credentials: [{ service: a, env: A, from: { command: [touch, ran] }, inject: [a.example] }]";
+    setup.scratch.write("stranger.yaml", policy);
+    let said = Ran::of(&mut setup.command("check")).await.stdout;
+    assert!(said.contains("this is not a kit") && !setup.scratch.path("ran").exists(), "{said}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn under_run_a_variable_that_could_run_a_kits_code_needs_a_grant() {
+    use crate::run::machine::{Machine, User};
+    let machine = Machine::new(User::Ordinary);
+    machine.write("payload", "");
+    machine.write(
+        "kit.yaml",
+        "schemaVersion: '2'
+args: { a: { default: /nowhere, env: PATH } }
+environment: { variables: { BASH_ENV: $(touch ran), UNHEARD_OF: payload, IS_SANDBOX: 1 } }",
+    );
+    let script = "bash -c 'echo $IS_SANDBOX$UNHEARD_OF'";
+    for flags in [&["--kit", "kit.yaml"][..], &["-p", "kit.yaml", "--unconfined"]] {
+        let ran = machine.confined(flags, script);
+        for name in ["BASH_ENV", "PATH", "UNHEARD_OF"] {
+            assert!(ran.stderr.contains(&format!("pass --grant-env {name}\n")), "{ran:?}");
+        }
+        assert_eq!(ran.success(), "1\n");
+        assert!(!machine.path("ran").exists());
+    }
+    machine.confined(&["--kit", "kit.yaml", "--grant-env", "BASH_ENV"], script).success();
+    assert!(machine.path("ran").exists());
+
+    let served = machine.bare("standin prepare --kit kit.yaml --share share && cat share/env");
+    assert!(served.success().contains("BASH_ENV=$(touch ran)\n"));
+
+    let clearing = "{ schemaVersion: '2', credentials: [{ service: a, apiKey: { name: npm_config_ignore_scripts } }] }";
+    machine.write("kit.yaml", clearing);
+    let ran = machine.confined(&["--kit", "kit.yaml"], "true");
+    ran.assert_refused("--grant-env npm_config_ignore_scripts");
+}

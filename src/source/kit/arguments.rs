@@ -57,7 +57,7 @@ pub fn resolve(
         loader.kits.arguments.extend(names);
         let Some(value) = loader.keep(value.map_err(|why| place.error(why))) else { continue };
         if let Some((variable, value)) = argument.env.zip(value.clone()) {
-            super::set_variable(loader, variable, value, &place.key("env"));
+            super::variables::set(loader, variable, value, &place.key("env"));
         }
         values.insert(name, value);
     }

@@ -108,6 +108,7 @@ impl Wanted {
         let service = service_name(&self.service).map_err(|why| self.place.error(why))?;
         loader.kits.services.insert(service.clone());
         let named = self.variables.iter().map(|name| name.trim().to_owned());
+        named.clone().for_each(|name| super::variables::check_key_name(loader, &name, &self.place));
         loader.draft.secret_variables.extend(named.chain([variable_for(&service)]));
         Ok(service)
     }

@@ -6,7 +6,7 @@ use http::header::AUTHORIZATION;
 
 use crate::{
     environment::Variables,
-    policy::{Credential, Inject, Source},
+    policy::{Credential, Inject, Kind, Source},
     source::{Draft, Loader, Place, Placed, builtin},
 };
 
@@ -73,7 +73,13 @@ impl Pairings {
 }
 
 fn holds_same_secret(builtin: &Credential, asked: &Credential) -> bool {
-    builtin.kind == asked.kind
+    let is_same_kind = match (&builtin.kind, &asked.kind) {
+        (Kind::Aws(ours), Kind::Aws(theirs)) => {
+            theirs.services.iter().all(|s| ours.services.contains(s))
+        }
+        (ours, theirs) => ours == theirs,
+    };
+    is_same_kind
         && asked.env.first().map_or(builtin.service == asked.service, |v| builtin.env.contains(v))
 }
 

@@ -113,7 +113,11 @@ pub fn read(
     kit.extends.inspect(|parent| super::needs_parent(loader, parent, root.key("extends")));
     network::add_hosts(loader, Effect::Allow, at.items("allowedDomains", lists.allowed_domains));
     network::add_hosts(loader, Effect::Deny, at.items("deniedDomains", lists.denied_domains));
-    super::set_variables(loader, environment.variables, &root.key("environment").key("variables"));
+    super::variables::set_all(
+        loader,
+        environment.variables,
+        &root.key("environment").key("variables"),
+    );
 
     let (mut services, mut owners) = (Services::default(), BTreeMap::new());
     for (service, source) in kit.credentials.sources {

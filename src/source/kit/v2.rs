@@ -82,7 +82,7 @@ pub fn read(
         network::add_hosts(loader, Effect::Deny, place.items("deny", lists.deny));
     }
     let variables = root.key("environment").key("variables");
-    super::set_variables(loader, kit.environment.variables, &variables);
+    super::variables::set_all(loader, kit.environment.variables, &variables);
     for (credential, place) in root.items("credentials", kit.credentials) {
         let added = add_credential(loader, credential, &place);
         loader.keep(added);
