@@ -1,19 +1,25 @@
 //! The share folder: all that a sandbox needs to use the proxy, and nothing secret.
 
+mod job;
+mod launchers;
+mod nss;
+mod script;
+mod system;
 mod trust;
 mod variables;
 
 use std::{
+    collections::HashSet,
     io,
     path::{Path, PathBuf},
 };
 
 use url::Url;
 
-pub use self::variables::Variables;
+pub use self::{trust::VARIABLES as TRUST_VARIABLES, variables::Variables};
 use crate::{
     credential::Placeholders,
-    disk,
+    disk, environment,
     policy::Policy,
     tls::{Ca, Roots},
 };
@@ -31,14 +37,18 @@ impl Share {
     /// Writes the certificates, in each form that some client needs.
     pub fn write_trust(&self, ca: &Ca, roots: &Roots) -> io::Result<()> {
         // Most variables replace a client's roots, and tunnelled hosts must still verify.
-        let all = [roots.certificates(), ca.certificates()].concat();
+        let theirs = trust::of_person(&environment::var);
+        let mut all = [roots.certificates(), &theirs, ca.certificates()].concat();
+        let mut seen = HashSet::new();
+        all.retain(|certificate| seen.insert(certificate.to_vec()));
         self.write(trust::CA, trust::pem(ca.certificates()).as_bytes())?;
         self.write(trust::BUNDLE, trust::pem(&all).as_bytes())?;
         self.write(trust::JAVA_STORE, &trust::java_store(&all))?;
-        self.write(
-            trust::WGETRC,
-            format!("ca_certificate={}\n", self.seen(trust::BUNDLE)?).as_bytes(),
-        )
+        self.write(trust::WGETRC, self.wget_settings()?.as_bytes())
+    }
+
+    fn wget_settings(&self) -> io::Result<String> {
+        Ok(format!("ca_certificate={}\n", self.seen(trust::BUNDLE)?))
     }
 
     /// Writes the sandbox's variables, for `--env-file` and for a shell, and gives them.
@@ -48,14 +58,10 @@ impl Share {
         placeholders: &Placeholders,
     ) -> io::Result<Variables> {
         let variables = variables::for_sandbox(self, policy, placeholders)?;
-        let (mut plain, mut script) = (String::new(), String::new());
-        for (name, value) in &variables {
-            plain.push_str(&format!("{name}={value}\n"));
-            script.push_str(&format!(
-                "export {name}={}\n",
-                shlex::try_quote(value).map_err(io::Error::other)?
-            ));
-        }
+        let plain: String =
+            variables.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+        let proxied = variables::proxied_hosts(policy);
+        let script = script::write(&variables, &self.seen(trust::BUNDLE)?, &proxied)?;
         self.write("env", plain.as_bytes())?;
         self.write("env.sh", script.as_bytes())?;
         Ok(variables)

@@ -3,12 +3,18 @@
 //! The policy's secrets are kept out for certain, under any name. The rest is a guess from names
 //! and values, which errs towards withholding, since `--env` undoes it.
 
+mod aws;
+mod joining;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
 };
 
+pub use self::joining::{
+    JAVA_STORE_OPTIONS, Joining, git_settings, git_variables, setting_looks_secret,
+};
 use super::Error;
 
 pub type Environment = BTreeMap<OsString, OsString>;
@@ -48,6 +54,10 @@ pub struct Variables {
     pub withheld: Vec<OsString>,
     /// What was left out because it is, names or contains one of the policy's secrets.
     pub secret: BTreeSet<OsString>,
+    /// The host's values of the variables that are joined with standin's.
+    pub(super) shared: Environment,
+    /// What `--env` names.
+    pub(super) passed: Vec<String>,
 }
 
 impl Variables {
@@ -67,12 +77,21 @@ impl Variables {
             .map(|(name, _)| name.clone())
             .collect();
 
+        let is_shared = |name: &OsStr| match name.to_str().and_then(Joining::of) {
+            Some(joining) => joining == Joining::Git || ours.contains_key(name),
+            None => false,
+        };
+        let mut shared = host.clone();
+        shared.retain(|name, _| is_shared(name) && !secret.contains(name));
+
         let mut given = ours.clone();
         for name in passed {
             let key = OsStr::new(name);
             match host.get(key) {
                 _ if name.is_empty() || name.contains('=') => return Err(Error::NotAName),
                 _ if secret.contains(key) => return Err(Error::SecretPassed(name.clone())),
+                _ if is_shared(key) => continue,
+                Some(value) if ours.get(key) == Some(value) => continue,
                 _ if ours.contains_key(key) => return Err(Error::Reserved(name.clone())),
                 None => return Err(Error::Unset(name.clone())),
                 Some(value) => given.insert(key.into(), value.clone()),
@@ -84,7 +103,8 @@ impl Variables {
             .filter(|(name, _)| !given.contains_key(name) && !secret.contains(name))
             .filter(|(name, _)| !is_host_only(name))
             .partition(|(name, value)| looks_secret(name, value));
-        Ok(Self { inherited, given, withheld: withheld.into_keys().collect(), secret })
+        let withheld = withheld.into_keys().collect();
+        Ok(Self { inherited, given, withheld, secret, shared, passed: passed.to_vec() })
     }
 }
 

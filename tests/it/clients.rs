@@ -5,6 +5,10 @@ mod aws;
 mod forge;
 mod libraries;
 mod registries;
+#[cfg(target_os = "linux")]
+mod trust;
+#[cfg(target_os = "linux")]
+mod variables;
 
 use base64::prelude::*;
 use http::Response;

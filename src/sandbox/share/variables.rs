@@ -1,28 +1,22 @@
 //! The variables that point clients at the proxy, have them trust its CA, and give them placeholders.
 
-use std::{collections::BTreeMap, io};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
 
 use super::{Share, trust};
 use crate::{
     credential::Placeholders,
-    policy::{AWS_VARIABLES, Effect, Host, Inject, Kind, Policy},
+    policy::{AWS_VARIABLES, Effect, Host, Inject, Kind, Policy, Terms},
+    sandbox::variables::{git_settings, git_variables},
 };
 
 pub type Variables = BTreeMap<String, String>;
 
 /// Some clients read only the lower case, and others only the upper.
 const PROXY: [&str; 4] = ["https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY"];
-const BUNDLE: [&str; 9] = [
-    "AWS_CA_BUNDLE",
-    "CARGO_HTTP_CAINFO",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "NODE_EXTRA_CA_CERTS",
-    "PIP_CERT",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_FILE",
-];
+const JAVA: &str = "JAVA_TOOL_OPTIONS";
 
 pub fn for_sandbox(
     share: &Share,
@@ -38,10 +32,13 @@ pub fn for_sandbox(
     set(&["no_proxy", "NO_PROXY"], &direct.join(","));
     set(&["NODE_USE_ENV_PROXY"], "1");
     set(&["GIT_HTTP_PROXY_AUTHMETHOD"], "basic");
-    set(&BUNDLE, &share.seen(trust::BUNDLE)?);
+    set(&trust::VARIABLES, &share.seen(trust::BUNDLE)?);
     set(&["WGETRC"], &share.seen(trust::WGETRC)?);
-    set(&["JAVA_TOOL_OPTIONS"], &java_options(share, &direct)?);
-    policy.terms().sandbox_env.iter().for_each(|(name, value)| set(&[name], value));
+    let of_policy = &policy.terms().sandbox_env;
+    of_policy.iter().for_each(|(name, value)| set(&[name], value));
+    // The policy's come last, so that it can still name another proxy or trust store.
+    let java = [Some(&java_options(share, &direct)?), of_policy.get(JAVA)].map(|it| it.cloned());
+    set(&[JAVA], &Vec::from_iter(java.into_iter().flatten()).join(" "));
 
     let mut git = Vec::new();
     let credentials = policy.terms().credentials.iter().enumerate();
@@ -57,13 +54,19 @@ pub fn for_sandbox(
     }
     if !git.is_empty() {
         set(&["GIT_TERMINAL_PROMPT"], "0");
-        set(&["GIT_CONFIG_COUNT"], &git.len().to_string());
-    }
-    for (n, (key, value)) in git.iter().enumerate() {
-        set(&[&format!("GIT_CONFIG_KEY_{n}")], key);
-        set(&[&format!("GIT_CONFIG_VALUE_{n}")], value);
+        let settings = [git_settings(|name| of_policy.get(name).cloned()), git].concat();
+        variables.extend(git_variables(&settings));
     }
     Ok(variables)
+}
+
+/// The hosts that the policy names and does not deny.
+pub fn proxied_hosts(policy: &Policy) -> Vec<String> {
+    let Terms { rules, credentials, .. } = policy.terms();
+    let allowed = rules.iter().filter(|rule| rule.effect != Effect::Deny).map(|rule| &rule.scope);
+    let injected = credentials.iter().flat_map(|credential| &credential.inject).map(|i| &i.scope);
+    let hosts = allowed.chain(injected).map(|scope| scope.host.without_port());
+    Vec::from_iter(hosts.collect::<BTreeSet<_>>())
 }
 
 /// The sandbox's own loopback, except where the policy names it to mean the proxy's.
