@@ -88,7 +88,8 @@ pub struct Args {
     folder: Folder,
 }
 
-pub fn run(args: Args) -> Outcome {
+pub fn run(mut args: Args) -> Outcome {
+    args.selection.kits.on_host = !args.has_image();
     logging::init(args.proxy.log_level, messages::writer);
     let mut begun = None;
     let ended = process::forbid_dumps().and_then(|()| process::block_on(launch(&args, &mut begun)));
@@ -159,7 +160,8 @@ async fn launch(
     // Nobody takes reloads: what the sandbox is given and denied was fixed at its start.
     control::serve(&proxy, &run.folder, mpsc::channel(1).0)?;
 
-    let job = job::describe(args, &loaded, &share, &state, &proxy)?;
+    let mut job = job::describe(args, &loaded, &share, &state, &proxy)?;
+    share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
     let terms = loaded.generation.policy.terms();
     if terms.ask_unlisted
         || terms.rules.iter().any(|rule| {
@@ -179,6 +181,13 @@ async fn launch(
 }
 
 impl Args {
+    fn has_image(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        return self.image.is_some();
+        #[cfg(not(target_os = "linux"))]
+        false
+    }
+
     fn check(&self, vault: &Vault) -> Result<(), Failure> {
         if self.proxy.audit.as_deref() == Some(Path::new("-")) {
             return Err(Failure::new("standard output is the command's: give --audit a file"));
