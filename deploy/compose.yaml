@@ -19,6 +19,8 @@ services:
     # Compose copies a secret in once, and replaces a container only when its settings change. This
     # setting changes with the key. It is meant for Swarm, so the engine is sent only a hash of it.
     deploy: { labels: { key: "${ANTHROPIC_API_KEY:-}" } }
+    # With no key this path is not absolute, which stops Compose before it removes a working proxy.
+    tmpfs: ["${ANTHROPIC_API_KEY:+/}ANTHROPIC_API_KEY_must_be_set"]
     volumes:
       # Keeps the CA and the placeholders, so a running agent survives a restart of this service.
       - state:/var/lib/standin/state

@@ -90,6 +90,12 @@ fn assert_only_starting_needs_the_variables(machine: &Machine) {
         let said = ran(agent(machine, "true").env_remove(name)).failure(1);
         assert!(said.contains(name), "{said}");
     }
+    // That did the running proxy no harm, and it can be used by one who has no key.
+    let keyless = format!(
+        "unset ANTHROPIC_API_KEY; docker-compose run --rm -T --no-deps agent sh -c '{CALL}'"
+    );
+    assert_eq!(machine.bare(&keyless).success(), "welcome");
+
     let down = "unset AGENT_IMAGE AGENT_USER WORKSPACE ANTHROPIC_API_KEY
                 docker-compose ps && docker-compose logs && docker-compose down --volumes";
     machine.bare(down).success();
