@@ -40,7 +40,7 @@ impl Share {
             );
         }
         if !matches!(confinement, Confinement::Unconfined(_)) {
-            variables.replace_aws_profile(view, inherits);
+            variables.replace_aws_profile(view, policy, inherits);
         }
         let home =
             variables.inherited.get(OsStr::new("HOME")).map(|home| Path::new(home).join(".wgetrc"));

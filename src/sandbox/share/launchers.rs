@@ -9,6 +9,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, File},
     io::{self, Read},
+    os::unix::fs::MetadataExt,
     path::Path,
 };
 
@@ -27,28 +28,37 @@ pub fn put_on(path: &OsStr, share: &Share) -> io::Result<OsString> {
     let (mut waiting, mut folders) = (BTreeSet::from(RUNTIMES), Vec::new());
     for (position, folder) in split_paths(path).enumerate() {
         let own = format!("launch/{position}");
-        for name in waiting.extract_if(.., |name| folder.join(name).is_file()) {
+        let (scripts, seen) = (share.folder.join(&own), share.seen(&own)?);
+        for name in waiting.extract_if(.., |name| is_executable(&folder.join(name))) {
             let program = folder.join(name);
-            let quoted = program.to_str().and_then(|program| shlex::try_quote(program).ok());
-            if let Some(quoted) = quoted.filter(|_| is_runtime(&program, name)) {
-                let script = format!("#!{shell}\n{}exec {quoted} \"$@\"\n", exports.concat());
-                let scripts = share.folder.join(&own);
-                fs::create_dir_all(&scripts)?;
-                disk::write_atomically(&scripts.join(name), script.as_bytes(), 0o755)?;
-            }
+            let absolute = program.to_str().filter(|_| program.is_absolute());
+            let Some(quoted) = absolute.and_then(|path| shlex::try_quote(path).ok()) else { continue };
+            // A version manager's shim can search `PATH` in its turn, and must not find the script.
+            let leave = match is_runtime(&program, name) {
+                true => String::new(),
+                false => format!(
+                    "while [ \"${{PATH#*{seen}:}}\" != \"$PATH\" ]; do PATH=${{PATH%%{seen}:*}}${{PATH#*{seen}:}}; done\n"
+                ),
+            };
+            let script = format!("#!{shell}\n{}{leave}exec {quoted} \"$@\"\n", exports.concat());
+            fs::create_dir_all(&scripts)?;
+            disk::write_atomically(&scripts.join(name), script.as_bytes(), 0o755)?;
         }
-        folders.extend(share.folder.join(&own).exists().then(|| share.seen_as.join(&own)));
+        folders.extend(scripts.exists().then(|| seen.into()));
         folders.push(folder);
     }
     join_paths(folders).map_err(io::Error::other)
 }
 
-/// A version manager's shim is not one. It can search `PATH` in its turn, and would find the script.
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
+}
+
+/// A shim is a script, or a link to its manager's program.
 fn is_runtime(program: &Path, name: &str) -> bool {
     let real = program.canonicalize().unwrap_or_default();
     let mut magic = [0; 4];
-    program.is_absolute()
-        && real.file_name().is_some_and(|real| real.as_encoded_bytes().starts_with(name.as_bytes()))
+    real.file_name().is_some_and(|real| real.as_encoded_bytes().starts_with(name.as_bytes()))
         && File::open(real).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
         && magic == *b"\x7fELF"
 }

@@ -4,8 +4,8 @@ use std::{ffi::OsStr, path::PathBuf};
 
 use super::Variables;
 use crate::{
-    disk,
-    policy::AWS_VARIABLES,
+    disk, environment,
+    policy::{AWS_VARIABLES, Kind, Policy, Source},
     sandbox::{View, view::Trail},
 };
 
@@ -16,7 +16,7 @@ const MAX_CONFIG: u64 = 4 << 20;
 
 impl Variables {
     /// Unless the sandbox sees the profiles, leaves out the profile's name and gives its region.
-    pub fn replace_aws_profile(&mut self, view: &View, inherits: bool) {
+    pub fn replace_aws_profile(&mut self, view: &View, policy: &Policy, inherits: bool) {
         let get = |name: &str| {
             let value = self.given.get(OsStr::new(name)).or(self.inherited.get(OsStr::new(name)));
             value
@@ -31,7 +31,7 @@ impl Variables {
         if !needs_region {
             return;
         }
-        let profile = PROFILE.into_iter().find_map(get).unwrap_or_else(|| "default".to_owned());
+        let profile = (PROFILE.into_iter().find_map(|name| environment::var(name).filter(|it| !it.is_empty()))).or_else(|| signing_profile(policy)).unwrap_or_else(|| "default".to_owned());
         let in_profile = || region_of(&profile, &disk::read_text(&config, MAX_CONFIG).ok()?);
         if let Some(region) = REGION.into_iter().find_map(get).or_else(in_profile) {
             let regions =
@@ -40,6 +40,16 @@ impl Variables {
         }
         self.inherited.retain(|name, _| !PROFILE.iter().any(|profile| name == profile));
     }
+}
+
+/// The profile whose keys the policy signs with.
+fn signing_profile(policy: &Policy) -> Option<String> {
+    policy.terms().credentials.iter().find_map(|credential| match (&credential.kind, &credential.source) {
+        (Kind::Aws(_), Source::Command { argv, .. }) => {
+            argv.iter().skip_while(|word| *word != "--profile").nth(1).cloned()
+        }
+        _ => None,
+    })
 }
 
 fn region_of(profile: &str, config: &str) -> Option<String> {

@@ -23,7 +23,8 @@ pub fn check(text: &str) -> Result<(), serde_yaml::Error> {
         return Err(Error::custom("tags are not read: remove the %TAG line"));
     }
     // The parser also keeps every value before it yields the first.
-    if [",", "\n", "- "].iter().any(|separator| text.matches(separator).count() > MAX_VALUES) {
+    let separators = [",", "\n", "\r", "\u{85}", "\u{2028}", "\u{2029}", "- ", "? ", ": "];
+    if separators.iter().any(|separator| text.matches(separator).count() > MAX_VALUES) {
         return Err(too_many());
     }
     let values = Cell::new(0);

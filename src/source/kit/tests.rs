@@ -254,6 +254,7 @@ fn mistakes_are_named() {
         (format!("kind: {}", "[".repeat(1 << 20)), "kit0.yaml: values nest"),
         (format!("kind: {}", "[\"]\",".repeat(400_000)), "kit0.yaml: values nest"),
         (format!("kind: {}", "{a: #}\n".repeat(400_000)), "kit0.yaml: values nest"),
+        ("? ".repeat(1 << 20), "more than 500000 values"),
         ("%TAG !a! b\n---\nkind: mixin".to_owned(), "remove the %TAG line"),
         ("kind: mixin".to_owned(), "needs `schemaVersion`"),
         ("schemaVersion: '4'".to_owned(), "not \"4\""),

@@ -82,7 +82,8 @@ pub fn take_back(ungranted: Vec<Ungranted>, variables: &mut BTreeMap<String, Str
 pub fn check_key_name(loader: &mut Loader<'_>, name: &str, place: &Place) {
     let options = &loader.kits.options;
     let is_granted = !options.on_host || options.grant_env.iter().any(|granted| granted == name);
-    if !is_granted && steers(name) && !names_a_key(name) {
+    // Kits for Bedrock name the profile, which the sandbox does not get in any case.
+    if !is_granted && steers(name) && !names_a_key(name) && name != "AWS_PROFILE" {
         let flag = shlex::try_quote(name).unwrap_or_default();
         let message = format!(
             "the kit would put a placeholder in {name}, which could steer a program on this \

@@ -10,6 +10,13 @@ use crate::{
 
 const URL: &str = "https://docs.acme.example/";
 
+/// A suite's programs need the libraries beside them, which are in a folder that `run` empties.
+fn shown(machine: &Machine) -> Vec<&str> {
+    let (_, path) = &machine.variables[0];
+    let prefix = path.split_once("/bin:").map(|(prefix, _)| prefix).filter(|it| it.starts_with("/run"));
+    prefix.into_iter().flat_map(|prefix| ["--show", prefix]).collect()
+}
+
 /// Runs the script where every host leads to one mock, whose reply npm can read too.
 async fn confined(machine: &Machine, script: &str) -> Ran {
     const PACKAGE: &str = r#"{"name": "welcome", "dist-tags": {"latest": "1.0.0"},
@@ -20,7 +27,7 @@ async fn confined(machine: &Machine, script: &str) -> Ran {
     machine.write("../roots.pem", &pki::ca_pem());
     let url = corporate.url();
     let upstream = ["--upstream-proxy", &url, "--upstream-ca", "../roots.pem"];
-    let flags = [&upstream[..], &["--allow", "docs.acme.example"]].concat();
+    let flags = [&upstream[..], &["--allow", "docs.acme.example"], &shown(machine)].concat();
     tokio::task::block_in_place(|| machine.confined(&flags, script))
 }
 
@@ -45,6 +52,17 @@ async fn a_child_with_no_variables_trusts_the_ca() {
     );
     assert!(confined(&machine, &script).await.success().contains("welcome"));
     assert_eq!(machine.bare(stores).success(), before);
+}
+
+#[test]
+fn a_version_managers_shim_gets_the_bundle_and_still_finds_the_systems_runtime() {
+    let mut machine = Machine::new(User::Ordinary);
+    machine.write("shims/python3", "#!/bin/sh\nPATH=$(echo \"$PATH\" | sed 's,[^:]*/shims:,,') exec python3 \"$@\"");
+    machine.bare("chmod +x shims/python3").success();
+    let shims = machine.path("shims");
+    machine.variables[0].1.insert_str(0, &format!("{}:", shims.display()));
+    let script = "env -i PATH=\"$PATH\" timeout 20 python3 -c 'import os; print(os.environ[\"SSL_CERT_FILE\"])'";
+    assert_eq!(machine.confined(&[], script).success(), "/run/standin/bundle.pem\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -109,7 +127,7 @@ fn an_aws_client_gets_the_region_of_a_profile_that_it_cannot_read() {
     machine.write("../.aws/config", "[profile work]\nregion = eu-west-3\n");
     machine.variables.push(("AWS_PROFILE", "work".into()));
     let script = "python3 -c 'import boto3; print(boto3.Session().region_name)' && \
-        AWS_ACCESS_KEY_ID=a AWS_SECRET_ACCESS_KEY=b aws s3 presign s3://bucket/key";
-    let printed = machine.confined(&[], script).success();
+        AWS_ACCESS_KEY_ID=a AWS_SECRET_ACCESS_KEY=b python3 $(command -v aws) s3 presign s3://bucket/key";
+    let printed = machine.confined(&shown(&machine), script).success();
     assert!(printed.starts_with("eu-west-3\nhttps://bucket.s3.eu-west-3."), "{printed}");
 }
