@@ -32,7 +32,9 @@ pub fn put_on(path: &OsStr, share: &Share) -> io::Result<OsString> {
         for name in waiting.extract_if(.., |name| is_executable(&folder.join(name))) {
             let program = folder.join(name);
             let absolute = program.to_str().filter(|_| program.is_absolute());
-            let Some(quoted) = absolute.and_then(|path| shlex::try_quote(path).ok()) else { continue };
+            let Some(quoted) = absolute.and_then(|path| shlex::try_quote(path).ok()) else {
+                continue;
+            };
             // A version manager's shim can search `PATH` in its turn, and must not find the script.
             let leave = match is_runtime(&program, name) {
                 true => String::new(),

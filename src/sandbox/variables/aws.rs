@@ -31,7 +31,11 @@ impl Variables {
         if !needs_region {
             return;
         }
-        let profile = (PROFILE.into_iter().find_map(|name| environment::var(name).filter(|it| !it.is_empty()))).or_else(|| signing_profile(policy)).unwrap_or_else(|| "default".to_owned());
+        let profile = (PROFILE
+            .into_iter()
+            .find_map(|name| environment::var(name).filter(|it| !it.is_empty())))
+        .or_else(|| signing_profile(policy))
+        .unwrap_or_else(|| "default".to_owned());
         let in_profile = || region_of(&profile, &disk::read_text(&config, MAX_CONFIG).ok()?);
         if let Some(region) = REGION.into_iter().find_map(get).or_else(in_profile) {
             let regions =
@@ -44,11 +48,13 @@ impl Variables {
 
 /// The profile whose keys the policy signs with.
 fn signing_profile(policy: &Policy) -> Option<String> {
-    policy.terms().credentials.iter().find_map(|credential| match (&credential.kind, &credential.source) {
-        (Kind::Aws(_), Source::Command { argv, .. }) => {
-            argv.iter().skip_while(|word| *word != "--profile").nth(1).cloned()
+    policy.terms().credentials.iter().find_map(|credential| {
+        match (&credential.kind, &credential.source) {
+            (Kind::Aws(_), Source::Command { argv, .. }) => {
+                argv.iter().skip_while(|word| *word != "--profile").nth(1).cloned()
+            }
+            _ => None,
         }
-        _ => None,
     })
 }
 

@@ -9,11 +9,14 @@ use crate::{
 };
 
 const URL: &str = "https://docs.acme.example/";
+/// As an agent starts an MCP server. This Node would seek its settings where only root may look.
+const CLEARED: &str = "env -i PATH=\"$PATH\" HOME=\"$HOME\" OPENSSL_CONF=/dev/null";
 
 /// A suite's programs need the libraries beside them, which are in a folder that `run` empties.
 fn shown(machine: &Machine) -> Vec<&str> {
     let (_, path) = &machine.variables[0];
-    let prefix = path.split_once("/bin:").map(|(prefix, _)| prefix).filter(|it| it.starts_with("/run"));
+    let prefix =
+        path.split_once("/bin:").map(|(prefix, _)| prefix).filter(|it| it.starts_with("/run"));
     prefix.into_iter().flat_map(|prefix| ["--show", prefix]).collect()
 }
 
@@ -57,7 +60,10 @@ async fn a_child_with_no_variables_trusts_the_ca() {
 #[test]
 fn a_version_managers_shim_gets_the_bundle_and_still_finds_the_systems_runtime() {
     let mut machine = Machine::new(User::Ordinary);
-    machine.write("shims/python3", "#!/bin/sh\nPATH=$(echo \"$PATH\" | sed 's,[^:]*/shims:,,') exec python3 \"$@\"");
+    machine.write(
+        "shims/python3",
+        "#!/bin/sh\nPATH=$(echo \"$PATH\" | sed 's,[^:]*/shims:,,') exec python3 \"$@\"",
+    );
     machine.bare("chmod +x shims/python3").success();
     let shims = machine.path("shims");
     machine.variables[0].1.insert_str(0, &format!("{}:", shims.display()));
@@ -78,10 +84,11 @@ async fn a_runtime_with_roots_of_its_own_trusts_the_ca_when_started_as_an_mcp_se
         format!("wget -qO- {URL}"),
         format!("API_KEY=none java Fetch.java {URL}"),
     ] {
-        let script = format!("env -i PATH=\"$PATH\" HOME=\"$HOME\" {client}");
+        let script = format!("{CLEARED} {client}");
         assert!(confined(&machine, &script).await.success().contains("welcome"), "{client}");
     }
-    let odd = "env 'npm_config_@a:b=c' node -p 'process.env[\"npm_config_@a:b\"]'";
+    let odd =
+        "env OPENSSL_CONF=/dev/null 'npm_config_@a:b=c' node -p 'process.env[\"npm_config_@a:b\"]'";
     assert_eq!(confined(&machine, odd).await.success(), "c\n");
 }
 
@@ -93,7 +100,7 @@ async fn npm_trusts_the_ca_beside_its_own_cafile() {
     machine.write("company.pem", &pki::ca_pem());
     machine.write(".npmrc", &format!("cafile=company.pem\nregistry={URL}\nfetch-retries=0\n"));
     let view = "npm view welcome version";
-    let script = format!("{view} && env -i PATH=\"$PATH\" HOME=\"$HOME\" {view}");
+    let script = format!("OPENSSL_CONF=/dev/null {view} && {CLEARED} {view}");
     assert_eq!(confined(&machine, &script).await.success(), "1.0.0\n1.0.0\n");
 }
 
