@@ -3,6 +3,7 @@
 mod corporate;
 mod dial;
 mod download;
+mod held;
 mod http1;
 mod http2;
 mod pool;
@@ -21,7 +22,7 @@ pub use self::{
     dial::{Dialer, Network},
     download::Download,
     pool::Pool,
-    upload::Upload,
+    upload::{Guard, Upload},
 };
 use super::{
     stop::{Failure, Stop},

@@ -50,11 +50,12 @@ impl Connection {
         origin: &Arc<Origin>,
         target: &Authority,
         head: &Parts,
-        upload: Upload,
+        mut upload: Upload,
         is_websocket: bool,
     ) -> Result<Answered, Setback> {
         // RFC 9110 9.2.2: a kept connection may have been closed just as we used it.
         let may_repeat = self.is_reused && head.method.is_idempotent() && upload.is_end_stream();
+        upload.commit();
         let mut reply = match self.sender.try_send_request(request(head, upload)).await {
             Ok(reply) => reply,
             Err(mut error) => {
@@ -63,7 +64,11 @@ impl Connection {
                 return Err(match unsent.or_else(|| may_repeat.then(Upload::default)) {
                     Some(upload) => Setback::Retry(upload, error.to_string()),
                     None if error.is_user() => {
-                        Setback::Final(upload::broken(error.source().unwrap_or(&error)))
+                        let cause = error.source().unwrap_or(&error);
+                        Setback::Final(match cause.downcast_ref() {
+                            Some(upload::Broken(stop)) => stop.clone(),
+                            None => upload::broken(cause),
+                        })
                     }
                     None => Setback::Final(failed(target, error)),
                 });

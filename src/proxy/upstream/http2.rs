@@ -14,7 +14,7 @@ use http::{Request, Version, request::Parts};
 use hyper::body::{Body, Frame};
 use tokio::task::AbortHandle;
 
-use super::{Answered, Download, Link, MAX_HEAD, Setback, Upload, failed, upload};
+use super::{Answered, Download, Link, MAX_HEAD, Setback, Upload, failed, upload::Broken};
 use crate::{
     policy::Authority,
     proxy::{batch::Batched, stop::Stop},
@@ -121,7 +121,7 @@ impl Slot {
         let (mut sending, mut replied) =
             (Sending { upload, stream, is_done, waiting: None }, pin!(replied));
         let outcome = poll_fn(|cx| match sending.poll(cx) {
-            Poll::Ready(Err(error)) => Poll::Ready(Err(Setback::Final(upload::broken(&error)))),
+            Poll::Ready(Err(Broken(stop))) => Poll::Ready(Err(Setback::Final(stop))),
             _ => replied.as_mut().poll(cx).map(Ok),
         });
         let reply = match outcome.await? {
@@ -157,8 +157,8 @@ struct Sending {
 }
 
 impl Sending {
-    /// Fails only for the client's fault. The origin's shows in the reply.
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+    /// Fails only on the client's side. The origin's fault shows in the reply.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         while !self.is_done {
             let step = self.poll_step(cx);
             if step.is_pending() && self.stream.poll_reset(cx).is_pending() {
@@ -175,7 +175,7 @@ impl Sending {
     }
 
     /// Sends one frame, and says whether more can follow.
-    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<bool>> {
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Broken>> {
         let data = match self.waiting.take() {
             Some(data) => data,
             None => match ready!(Pin::new(&mut self.upload).poll_frame(cx))

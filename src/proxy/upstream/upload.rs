@@ -9,8 +9,8 @@ use std::{
 use bytes::Bytes;
 use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use smallvec::SmallVec;
 
+use super::held::Held;
 use crate::{
     proxy::stop::{Failure, Stop},
     report::Traffic,
@@ -19,33 +19,71 @@ use crate::{
 /// Up to this much is kept until the reply begins, in case the origin turns the stream away.
 const MAX_REPLAY: usize = 1 << 20;
 
+/// Sees each piece from the client before it is kept or passed on, and an empty one whenever the
+/// client has nothing yet. Its error ends the upload, so that the origin never has it whole.
+pub type Guard = Box<dyn FnMut(&mut Context<'_>, &[u8]) -> Result<(), Stop> + Send>;
+
 #[derive(Default)]
 pub struct Upload {
-    /// What the client has yet to send, and where to count it.
-    rest: Option<(Incoming, Traffic)>,
-    kept: SmallVec<[Bytes; 1]>,
-    kept_bytes: usize,
-    /// How many of `kept` have been passed on.
+    rest: Option<Rest>,
+    held: Held,
+    /// How many pieces of `held` have been passed on.
     passed: usize,
+    /// How many bytes of it have not.
+    waiting: usize,
     has_forgotten: bool,
     trailers: Option<Box<HeaderMap>>,
 }
 
+/// What the client has yet to send.
+struct Rest {
+    body: Incoming,
+    traffic: Traffic,
+    guard: Option<Guard>,
+}
+
+/// Why an upload ended before its end.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message())]
+pub struct Broken(pub Stop);
+
 impl Upload {
     pub fn new(body: Incoming, traffic: Traffic) -> Self {
-        Self { rest: (!body.is_end_stream()).then_some((body, traffic)), ..Self::default() }
+        let rest = (!body.is_end_stream()).then_some(Rest { body, traffic, guard: None });
+        Self { rest, ..Self::default() }
     }
 
     pub fn fixed(body: Bytes) -> Self {
-        Self { kept_bytes: body.len(), kept: [body].into(), ..Self::default() }
+        let mut upload = Self { waiting: body.len(), ..Self::default() };
+        upload.held.push(body);
+        upload
+    }
+
+    pub fn guard(&mut self, guard: Guard) {
+        if let Some(rest) = &mut self.rest {
+            rest.guard = Some(guard);
+        }
+    }
+
+    /// Whether the client has sent all of it.
+    pub fn is_whole(&self) -> bool {
+        self.rest.is_none()
     }
 
     /// Reads until the body ends or passes `limit`, and says whether it ended within it.
     pub async fn read_ahead(&mut self, limit: usize) -> Result<bool, Stop> {
-        while self.rest.is_some() && self.kept_bytes <= limit {
-            poll_fn(|cx| self.poll_more(cx)).await.map_err(|error| broken(&error))?;
+        while !self.is_whole() && self.held.len() <= limit {
+            if let Some(piece) = poll_fn(|cx| self.poll_piece(cx)).await? {
+                self.waiting += piece.len();
+                self.held.push(piece);
+            }
         }
-        Ok(self.kept_bytes <= limit)
+        Ok(self.held.len() <= limit)
+    }
+
+    /// All that has been read ahead. It is still sent afterwards.
+    pub fn ahead(&mut self) -> Bytes {
+        self.held.joined()
     }
 
     /// The whole body, if it is within `limit`. It is still sent afterwards.
@@ -53,15 +91,12 @@ impl Upload {
         if self.size_hint().lower() > limit as u64 || !self.read_ahead(limit).await? {
             return Ok(None);
         }
-        if self.kept.len() > 1 {
-            self.kept = [self.kept.concat().into()].into();
-        }
-        Ok(Some(self.kept.first().cloned().unwrap_or_default()))
+        Ok(Some(self.ahead()))
     }
 
     /// The body from its start, unless some of it is gone.
     pub(super) fn rewound(self) -> Option<Self> {
-        (!self.has_forgotten).then_some(Self { passed: 0, ..self })
+        (!self.has_forgotten).then_some(Self { passed: 0, waiting: self.held.len(), ..self })
     }
 
     /// Keeps nothing more for a second attempt.
@@ -69,24 +104,34 @@ impl Upload {
         self.has_forgotten = true;
     }
 
-    fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
-        let Some((body, traffic)) = &mut self.rest else { return Poll::Ready(Ok(())) };
-        let has_more =
-            match ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()?.map(Frame::into_data) {
-                Some(Ok(data)) => {
-                    traffic.add(data.len());
-                    self.kept_bytes += data.len();
-                    self.kept.extend((!data.is_empty()).then_some(data));
-                    !body.is_end_stream()
+    /// The client's next bytes, if what came had any.
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Stop>> {
+        let Some(Rest { body, traffic, guard }) = &mut self.rest else {
+            return Poll::Ready(Ok(None));
+        };
+        let mut check = |cx: &mut Context<'_>, piece: &[u8]| {
+            guard.as_mut().map_or(Ok(()), |guard| guard(cx, piece))
+        };
+        let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
+            check(cx, &[])?;
+            return Poll::Pending;
+        };
+        match frame.transpose().map_err(|error| broken(&error))?.map(Frame::into_data) {
+            Some(Ok(piece)) => {
+                traffic.add(piece.len());
+                check(cx, &piece)?;
+                if body.is_end_stream() {
+                    self.rest = None;
                 }
-                last => {
-                    self.trailers =
-                        last.and_then(|frame| frame.err()?.into_trailers().ok()).map(Box::new);
-                    false
-                }
-            };
-        self.rest.take_if(|_| !has_more);
-        Poll::Ready(Ok(()))
+                Poll::Ready(Ok(Some(piece).filter(|piece| !piece.is_empty())))
+            }
+            last => {
+                self.trailers =
+                    last.and_then(|frame| frame.err()?.into_trailers().ok()).map(Box::new);
+                self.rest = None;
+                Poll::Ready(Ok(None))
+            }
+        }
     }
 }
 
@@ -96,39 +141,41 @@ pub(super) fn broken(error: &dyn std::error::Error) -> Stop {
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Broken;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         let this = self.get_mut();
-        while this.passed == this.kept.len() {
-            if this.has_forgotten || this.kept_bytes > MAX_REPLAY {
-                this.kept.clear();
-                (this.kept_bytes, this.passed, this.has_forgotten) = (0, 0, true);
-            }
-            if this.rest.is_none() {
-                this.has_forgotten |= this.trailers.is_some();
-                return Poll::Ready(
-                    this.trailers.take().map(|trailers| Ok(Frame::trailers(*trailers))),
-                );
-            }
-            ready!(this.poll_more(cx))?;
+        if this.waiting > 0 {
+            let piece = this.held.pieces()[this.passed].clone();
+            (this.passed, this.waiting) = (this.passed + 1, this.waiting - piece.len());
+            return Poll::Ready(Some(Ok(Frame::data(piece))));
         }
-        this.passed += 1;
-        Poll::Ready(Some(Ok(Frame::data(this.kept[this.passed - 1].clone()))))
+        if this.has_forgotten || this.held.len() > MAX_REPLAY {
+            (this.held, this.has_forgotten) = (Held::default(), true);
+        }
+        while !this.is_whole() {
+            if let Some(piece) = ready!(this.poll_piece(cx)).map_err(Broken)? {
+                if !this.has_forgotten {
+                    this.held.push(piece.clone());
+                }
+                return Poll::Ready(Some(Ok(Frame::data(piece))));
+            }
+        }
+        this.has_forgotten |= this.trailers.is_some();
+        Poll::Ready(this.trailers.take().map(|trailers| Ok(Frame::trailers(*trailers))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.rest.is_none() && self.passed == self.kept.len() && self.trailers.is_none()
+        self.is_whole() && self.waiting == 0 && self.trailers.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let waiting: usize = self.kept[self.passed..].iter().map(Bytes::len).sum();
-        match self.rest.as_ref().map_or(Some(0), |(body, _)| body.size_hint().exact()) {
+        match self.rest.as_ref().map_or(Some(0), |rest| rest.body.size_hint().exact()) {
             Some(rest) if self.trailers.is_none() => {
-                SizeHint::with_exact(rest.saturating_add(waiting as u64))
+                SizeHint::with_exact(rest.saturating_add(self.waiting as u64))
             }
             _ => SizeHint::new(),
         }
