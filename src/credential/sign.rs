@@ -19,6 +19,8 @@ use crate::policy::{Aws, Reason, Refusal};
 const CONTENT_SHA256: &str = "x-amz-content-sha256";
 /// The signer panics if escaping, which can triple a URL, takes it past 64 KiB.
 const MAX_TARGET: usize = 16 << 10;
+/// These sign a path as it is sent. Others that are named after S3, such as `s3tables`, do not.
+const OBJECT_STORES: [&str; 4] = ["s3", "s3-object-lambda", "s3-outposts", "s3express"];
 /// Set by the signer, whatever the client sent.
 const OURS: [&str; 3] = ["authorization", "x-amz-date", "x-amz-security-token"];
 
@@ -92,7 +94,7 @@ impl Signing {
             (keys.access_key_id.expose_secret(), keys.secret_access_key.expose_secret());
         let identity = Credentials::new(id, key, token, None, "standin").into();
         let mut settings = SigningSettings::default();
-        if self.service.starts_with("s3") {
+        if OBJECT_STORES.contains(&self.service.as_str()) {
             settings.percent_encoding_mode = PercentEncodingMode::Single;
             settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
         }
@@ -134,11 +136,16 @@ mod tests {
     use super::*;
 
     fn signed(url: &str) -> Result<http::HeaderValue, Refusal> {
-        let sent = "AWS4-HMAC-SHA256 Credential=a/b/c/s3/aws4_request, SignedHeaders=host";
+        signed_for("s3", url)
+    }
+
+    fn signed_for(service: &str, url: &str) -> Result<http::HeaderValue, Refusal> {
+        let sent =
+            format!("AWS4-HMAC-SHA256 Credential=a/b/c/{service}/aws4_request, SignedHeaders=host");
         let request = http::Request::get(url).header(header::AUTHORIZATION, sent);
         let mut head = request.body(()).unwrap().into_parts().0;
         let keys = serde_json::from_str(r#"{"AccessKeyId":"a","SecretAccessKey":"b"}"#).unwrap();
-        let signing = Signing::read(&head, &Aws { services: vec!["s3".to_owned()] })?;
+        let signing = Signing::read(&head, &Aws { services: vec![service.to_owned()] })?;
         signing.apply(&mut head, &keys, b"", SystemTime::UNIX_EPOCH)?;
         Ok(head.headers[header::AUTHORIZATION].clone())
     }
@@ -149,6 +156,24 @@ mod tests {
             signed("https://a.example/").unwrap(),
             signed("https://a.example:443/").unwrap()
         );
+    }
+
+    /// The signatures were worked out apart from the signer: for the canonical path `/x//arn%3Aaws`
+    /// in the first four rows, and `/x/arn%253Aaws` in the rest.
+    #[test]
+    fn only_the_object_stores_sign_a_path_as_it_is_sent() {
+        for (service, start) in [
+            ("s3", "96f8cd32e5b29ba1"),
+            ("s3-object-lambda", "601411b083a06109"),
+            ("s3-outposts", "96895e123f5cbbf4"),
+            ("s3express", "38e77d2b4575db52"),
+            ("s3tables", "1dec4d70c77ce7f1"),
+            ("s3vectors", "bb658d054e4645ef"),
+            ("s3files", "e20139d7ec045408"),
+        ] {
+            let signed = signed_for(service, "https://a.example/x//arn%3Aaws").unwrap();
+            assert!(signed.to_str().unwrap().contains(&format!("Signature={start}")), "{service}");
+        }
     }
 
     #[test]
