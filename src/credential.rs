@@ -9,6 +9,7 @@ pub mod mask;
 mod mint;
 mod origin;
 mod placeholder;
+mod rejected;
 #[cfg(feature = "aws")]
 mod sign;
 pub mod swap;

@@ -79,6 +79,14 @@ impl<T: Send + Sync + 'static> Cached<T> {
         }
     }
 
+    /// Drops the value, if `is_void` says so of it and of the time at which it expires.
+    pub fn drop_if(&self, is_void: impl FnOnce(&Arc<T>, SystemTime) -> bool) {
+        self.entry.write().take_if(|entry| match &entry.lease {
+            Lease { value: Ok(value), expires: Some(expires), .. } => is_void(value, *expires),
+            _ => false,
+        });
+    }
+
     fn unexpired(&self, now: SystemTime) -> Option<Arc<T>> {
         let entry = self.entry.read();
         let lease = &entry.as_ref()?.lease;

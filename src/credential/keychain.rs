@@ -14,6 +14,11 @@ pub enum KeychainError {
          or behind `from: {{command: [...]}}` in the policy"
     )]
     Absent,
+    #[error("the keychain gave no answer in time: if it is locked, unlock it and try again")]
+    Silent,
+    #[cfg(feature = "keychain")]
+    #[error("the keychain is locked: unlock it and try again ({0})")]
+    Locked(String),
     #[cfg(feature = "keychain")]
     #[error("the keychain refused: {0}")]
     Refused(String),
@@ -29,6 +34,7 @@ mod store {
         fn from(error: Error) -> Self {
             match error {
                 Error::NoDefaultStore => Self::Absent,
+                Error::NoStorageAccess(cause) => Self::Locked(cause.to_string()),
                 other => Self::Refused(other.to_string()),
             }
         }

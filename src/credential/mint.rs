@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response, header};
+use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 pub(super) use self::github::private_key;
@@ -26,17 +27,25 @@ pub struct Minting {
     pub folder: PathBuf,
 }
 
+/// The secrets that go into a token.
+#[derive(Clone, Copy)]
+pub(super) struct Inputs<'a> {
+    /// What the credential's source gives.
+    pub secret: &'a SecretString,
+    pub client_secret: Option<&'a SecretString>,
+    /// A token that was answered with 401, and so is not to be taken over from another proxy.
+    pub rejected: Option<&'a SecretString>,
+}
+
 impl Minting {
     pub(super) async fn mint(
         &self,
         credential: &Credential,
-        source: &Material,
+        inputs: Inputs<'_>,
     ) -> Result<Lease<Material>, Unavailable> {
-        match (&credential.kind, source) {
-            (Kind::OAuth(oauth), Material::Text(secret)) => {
-                oauth::mint(self, &credential.service, oauth, secret).await
-            }
-            (Kind::GithubApp(app), Material::Text(key)) => github::mint(self, app, key).await,
+        match &credential.kind {
+            Kind::OAuth(oauth) => oauth::mint(self, &credential.service, oauth, inputs).await,
+            Kind::GithubApp(app) => github::mint(self, app, inputs.secret).await,
             _ => Err(Unavailable::new("it is not a minted credential")),
         }
     }
@@ -63,8 +72,8 @@ impl Minting {
     }
 }
 
-fn checked_token(token: &secrecy::SecretString) -> Result<Material, Unavailable> {
-    let token = super::checked(secrecy::ExposeSecret::expose_secret(token));
+fn checked_token(token: &SecretString) -> Result<Material, Unavailable> {
+    let token = super::checked(token.expose_secret());
     token
         .map(Material::Text)
         .map_err(|_| Unavailable::new("the minted token cannot stand in a header"))

@@ -2,6 +2,7 @@
 
 use std::{
     path::PathBuf,
+    sync::Once,
     time::{Duration, SystemTime},
 };
 
@@ -27,6 +28,8 @@ pub const MAX_SECRET: usize = 64 << 10;
 pub const FILE_SUFFIX: &str = "_FILE";
 const FILE_INTERVAL: Duration = Duration::from_secs(1);
 const KEYCHAIN_INTERVAL: Duration = Duration::from_secs(10);
+/// A keychain that takes longer is probably asking the person to unlock it.
+const KEYCHAIN_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a source gives.
 #[derive(Clone)]
@@ -46,6 +49,13 @@ pub struct AwsKeys {
 }
 
 impl Material {
+    pub fn text(&self) -> Result<&SecretString, Unavailable> {
+        match self {
+            Self::Text(text) => Ok(text),
+            Self::Aws(_) => Err(Unavailable::new("it is a set of AWS keys")),
+        }
+    }
+
     pub fn secrets(&self) -> Vec<&SecretString> {
         match self {
             Self::Text(text) => vec![text],
@@ -78,19 +88,26 @@ pub enum Origin {
 pub enum ReadError {
     /// There is no such secret, which an optional credential can do without.
     Absent(Unavailable),
+    /// The keychain would not say. An optional credential can do without, but the person is told.
+    Locked(Unavailable),
     /// There is something, but it is of no use.
     Invalid(Unavailable),
 }
 
 impl From<ReadError> for Unavailable {
     fn from(error: ReadError) -> Self {
-        let (ReadError::Absent(cause) | ReadError::Invalid(cause)) = error;
+        let (ReadError::Absent(cause) | ReadError::Locked(cause) | ReadError::Invalid(cause)) =
+            error;
         cause
     }
 }
 
 impl Origin {
-    pub fn find(credential: &Credential, variables: Variables<'_>) -> Result<Self, ReadError> {
+    pub fn find(
+        source: &Source,
+        credential: &Credential,
+        variables: Variables<'_>,
+    ) -> Result<Self, ReadError> {
         let from_variable = |name: &str| {
             let text = Zeroizing::new(variables(name)?);
             let found = parse(&text, &credential.kind).map_err(|why| invalid(name, why));
@@ -104,7 +121,7 @@ impl Origin {
                 invalid(&name, &format!("names no file that can be read: {error}"))
             }))
         };
-        match &credential.source {
+        match source {
             Source::Default { variables: names } => (names.iter())
                 .find_map(|name| from_variable(name).or_else(|| from_named_file(name)))
                 .unwrap_or_else(|| {
@@ -129,13 +146,15 @@ impl Origin {
     pub async fn read(&self, kind: &Kind) -> Result<Lease<Material>, ReadError> {
         let (text, interval) = match self.clone() {
             Self::Variable { material, .. } => return Ok(Lease::kept_for(material, None)),
-            Self::File(path) => blocking(move || read_file(path)).await??,
+            Self::File(path) => {
+                let read = blocking(move || read_file(path)).await;
+                read.ok_or_else(|| absent(format!("{self} gave no answer in time")))??
+            }
             Self::Command { argv, refresh } => {
                 (command::output(&argv).await.map_err(ReadError::Absent)?, refresh)
             }
             Self::Keychain { service, account } => {
-                let found = blocking(move || keychain::get(&service, &account)).await?;
-                let found = found.map_err(|error: KeychainError| absent(error))?;
+                let found = read_keychain(service, account).await?;
                 (
                     found.ok_or_else(|| absent(format!("{self} does not exist")))?,
                     Some(KEYCHAIN_INTERVAL),
@@ -169,11 +188,30 @@ impl std::fmt::Display for Origin {
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, ReadError> {
-    let done = tokio::time::timeout(command::TIMEOUT, tokio::task::spawn_blocking(work)).await;
-    done.map_err(|_| absent("its source gave no answer in time"))?.map_err(absent)
+/// Gives nothing if the work is not done in time.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    tokio::time::timeout(command::TIMEOUT, tokio::task::spawn_blocking(work)).await.ok()?.ok()
+}
+
+async fn read_keychain(
+    service: String,
+    account: String,
+) -> Result<Option<Zeroizing<String>>, ReadError> {
+    static TOLD: Once = Once::new();
+    let mut asked = std::pin::pin!(blocking(move || keychain::get(&service, &account)));
+    let answer = match tokio::time::timeout(KEYCHAIN_PATIENCE, &mut asked).await {
+        Ok(answer) => answer,
+        Err(_) => {
+            TOLD.call_once(|| {
+                tracing::info!("waiting for the keychain, which may be asking you to unlock it")
+            });
+            asked.await
+        }
+    };
+    answer.unwrap_or(Err(KeychainError::Silent)).map_err(|error| match error {
+        KeychainError::Absent => absent(error),
+        _ => ReadError::Locked(Unavailable::new(error)),
+    })
 }
 
 fn read_file(path: PathBuf) -> Result<(Zeroizing<String>, Option<Duration>), ReadError> {

@@ -3,12 +3,16 @@
 use std::{path::Path, sync::Arc, time::SystemTime};
 
 use futures_util::future::join_all;
+use http::request::Parts;
+use parking_lot::Mutex;
 
 use super::{
     FILE_SUFFIX, Minting, Placeholders, Seed, Unavailable,
     cached::{Cached, Lease},
     mask::{Mask, OnMasked, Sought},
+    mint::Inputs,
     origin::{Material, Origin, ReadError},
+    rejected::{self, Rejected},
 };
 use crate::{
     environment::Variables,
@@ -25,14 +29,22 @@ pub struct Vault {
     /// By the credential's position in the policy. A missing secret has none.
     slots: Vec<Option<Arc<Slot>>>,
     placeholders: Placeholders,
+    warning: Option<String>,
 }
 
 pub(super) struct Slot {
     pub credential: Credential,
+    source: Supply,
+    client_secret: Option<Supply>,
+    minted: Arc<Cached<Material>>,
+    rejected: Mutex<Rejected>,
+    pub sought: Sought,
+}
+
+/// Where a secret is, and what was last read there.
+struct Supply {
     origin: Origin,
     read: Arc<Cached<Material>>,
-    minted: Arc<Cached<Material>>,
-    pub sought: Sought,
 }
 
 /// A secret that could not be had at start.
@@ -62,11 +74,16 @@ impl Vault {
             }
         }));
         let (mut slots, mut missing) = (Vec::new(), Vec::new());
+        let (mut locked_out, mut lock_cause) = (Vec::new(), None);
         for (position, (slot, credential)) in
             opened.await.into_iter().zip(&mut *credentials).enumerate()
         {
             slots.push(slot.unwrap_or_else(|error| {
                 let is_invalid = matches!(error, ReadError::Invalid(_));
+                if let (ReadError::Locked(cause), true) = (&error, credential.optional) {
+                    locked_out.push(credential.service.clone());
+                    lock_cause.get_or_insert_with(|| cause.clone());
+                }
                 let fix = Unavailable::from(error).to_string();
                 for inject in &mut credential.inject {
                     inject.unavailable.get_or_insert_with(|| fix.as_str().into());
@@ -75,7 +92,20 @@ impl Vault {
                 None
             }));
         }
-        (Self { slots, placeholders: Placeholders::new(&keeper.seed, credentials) }, missing)
+        let warning = lock_cause
+            .map(|cause| format!("no key was read for {}: {cause}", locked_out.join(", ")));
+        let vault =
+            Self { slots, placeholders: Placeholders::new(&keeper.seed, credentials), warning };
+        // At once, since it may be why the start is about to fail for want of any key.
+        if let Some(warning) = vault.warning() {
+            tracing::warn!("warning: {warning}");
+        }
+        (vault, missing)
+    }
+
+    /// Names the optional credentials that are left out only because the keychain would not answer.
+    pub fn warning(&self) -> Option<&str> {
+        self.warning.as_deref()
     }
 
     pub fn placeholders(&self) -> &Placeholders {
@@ -84,12 +114,13 @@ impl Vault {
 
     /// Where a secret was found, in words.
     pub fn origin(&self, position: usize) -> Option<String> {
-        Some(self.slots[position].as_ref()?.origin.to_string())
+        Some(self.slots[position].as_ref()?.source.origin.to_string())
     }
 
     /// The files that hold secrets.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.slots.iter().flatten().filter_map(|slot| match &slot.origin {
+        let supplies = self.slots.iter().flatten().flat_map(|slot| slot.supplies());
+        supplies.filter_map(|supply| match &supply.origin {
             Origin::File(path) => Some(path.as_path()),
             _ => None,
         })
@@ -110,6 +141,17 @@ impl Vault {
         self.sent_to(permit).next().is_some()
     }
 
+    /// Takes a request, as it was sent, that was answered with 401. A minted token on it may have
+    /// been revoked, so the next request gets a new one.
+    pub fn note_unauthorized(&self, permit: &Permit<'_>, sent: &Parts) {
+        for slot in self.sent_to(permit) {
+            slot.minted.drop_if(|token, expires| {
+                rejected::carries(sent, token)
+                    && slot.rejected.lock().admit(token, expires, SystemTime::now())
+            });
+        }
+    }
+
     /// A host that a kit names but that was not granted has no secret to echo, and must not learn
     /// one by seeing which of its guesses the mask holds back.
     fn sent_to(&self, permit: &Permit<'_>) -> impl Iterator<Item = &Arc<Slot>> + Clone {
@@ -125,13 +167,13 @@ impl Vault {
         let slot =
             self.slots[grant.position].as_ref().ok_or_else(|| Unavailable::new("it is missing"))?;
         let is_minted = matches!(slot.credential.kind, Kind::OAuth(_) | Kind::GithubApp(_));
-        let cached = if is_minted { &slot.minted } else { &slot.read };
+        let cached = if is_minted { &slot.minted } else { &slot.source.read };
         let material = match cached.fresh(SystemTime::now()) {
             Some(outcome) => outcome,
             None if is_minted => {
                 Box::pin(cached.get(slot.clone().mint(minting(grant.position)))).await
             }
-            None => Box::pin(slot.clone().source()).await,
+            None => Box::pin(slot.current(&slot.source)).await,
         };
         Ok((slot, material?))
     }
@@ -143,37 +185,51 @@ impl Slot {
         keeper: &Keeper,
         variables: Variables<'_>,
     ) -> Result<Arc<Self>, ReadError> {
-        let origin = Origin::find(credential, variables)?;
-        let lease = origin.read(&credential.kind).await.map_err(|error| {
-            match (error, &credential.source) {
-                (ReadError::Absent(_), Source::Default { variables }) => ReadError::Absent(
-                    Unavailable::new(how_to_provide(&credential.service, variables)),
-                ),
-                (error, _) => error,
-            }
-        })?;
         let sought = Sought::new(credential.service.clone(), keeper.on_masked.clone());
-        let slot = Self {
-            credential: credential.clone(),
-            origin,
-            read: Cached::new(),
-            minted: Cached::new(),
-            sought,
+        let source = Supply::open(&credential.source, credential, variables, &sought).await?;
+        let client_secret = match credential.client_secret() {
+            Some(source) => Some(Supply::open(source, credential, variables, &sought).await?),
+            None => None,
         };
-        slot.read.store(slot.noted(Ok(lease)), SystemTime::now()).map_err(ReadError::Invalid)?;
-        Ok(Arc::new(slot))
+        Ok(Arc::new(Self {
+            credential: credential.clone(),
+            source,
+            client_secret,
+            minted: Cached::new(),
+            rejected: Mutex::default(),
+            sought,
+        }))
     }
 
-    async fn source(self: Arc<Self>) -> Result<Arc<Material>, Unavailable> {
-        let fetch = |slot: Arc<Self>| async move {
-            slot.noted(slot.origin.read(&slot.credential.kind).await.map_err(Unavailable::from))
+    fn supplies(&self) -> impl Iterator<Item = &Supply> {
+        std::iter::once(&self.source).chain(&self.client_secret)
+    }
+
+    async fn current(self: &Arc<Self>, supply: &Supply) -> Result<Arc<Material>, Unavailable> {
+        let (slot, origin) = (self.clone(), supply.origin.clone());
+        let fetch = async move {
+            slot.noted(origin.read(&slot.credential.kind).await.map_err(Unavailable::from))
         };
-        self.read.get(fetch(self.clone())).await
+        supply.read.get(fetch).await
     }
 
     async fn mint(self: Arc<Self>, minting: Minting) -> Result<Lease<Material>, Unavailable> {
-        let source = self.clone().source().await?;
-        self.noted(minting.mint(&self.credential, &source).await)
+        let source = self.current(&self.source).await?;
+        let client_secret = match &self.client_secret {
+            Some(supply) => Some(self.current(supply).await?),
+            None => None,
+        };
+        // The mask forgets the oldest secrets first, and these outlast every token.
+        for lasting in client_secret.iter().chain([&source]) {
+            self.sought.add(&lasting.secrets());
+        }
+        let rejected = self.rejected.lock().last();
+        let inputs = Inputs {
+            secret: source.text()?,
+            client_secret: client_secret.as_deref().map(Material::text).transpose()?,
+            rejected: rejected.as_deref().map(Material::text).transpose()?,
+        };
+        self.noted(minting.mint(&self.credential, inputs).await)
     }
 
     /// Has a new value masked from now on, or tells the person why there is none.
@@ -188,6 +244,27 @@ impl Slot {
             }
         }
         outcome
+    }
+}
+
+impl Supply {
+    async fn open(
+        source: &Source,
+        credential: &Credential,
+        variables: Variables<'_>,
+        sought: &Sought,
+    ) -> Result<Self, ReadError> {
+        let origin = Origin::find(source, credential, variables)?;
+        let lease = origin.read(&credential.kind).await.map_err(|error| match (error, source) {
+            (ReadError::Absent(_), Source::Default { variables }) => {
+                ReadError::Absent(Unavailable::new(how_to_provide(&credential.service, variables)))
+            }
+            (error, _) => error,
+        })?;
+        sought.add(&lease.value.secrets());
+        let read = Cached::new();
+        read.store(Ok(lease), SystemTime::now()).map_err(ReadError::Invalid)?;
+        Ok(Self { origin, read })
     }
 }
 

@@ -29,6 +29,13 @@ impl Credential {
         (&self.service, &self.source, &self.kind) == (&other.service, &other.source, &other.kind)
     }
 
+    pub fn client_secret(&self) -> Option<&Source> {
+        match &self.kind {
+            Kind::OAuth(oauth) => oauth.client_secret.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Whether there is any place to which its secret can be sent.
     pub fn is_usable(&self) -> bool {
         self.inject.iter().any(|inject| inject.unavailable.is_none())
@@ -71,7 +78,7 @@ impl Source {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Kind {
     Fixed,
-    OAuth(OAuth),
+    OAuth(Box<OAuth>),
     GithubApp(GithubApp),
     Aws(Aws),
 }
@@ -82,6 +89,11 @@ pub struct OAuth {
     pub client_id: String,
     pub grant: OAuthGrant,
     pub scopes: Vec<String>,
+    /// For a refresh, where the credential's own source gives the refresh token.
+    pub client_secret: Option<Source>,
+    pub audience: Option<String>,
+    /// The APIs that the token is for (RFC 8707).
+    pub resources: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]

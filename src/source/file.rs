@@ -1,6 +1,7 @@
 //! Reads a standin policy file.
 
 mod credential;
+mod salvage;
 mod shape;
 
 use std::{path::Path, sync::Arc};
@@ -13,7 +14,7 @@ pub(super) use self::{
     credential::{check_inject, header_format, header_name},
     shape::{Text, present},
 };
-use super::{Loader, Place, Placed, Problem};
+use super::{Loader, Place, Placed, Problem, Problems};
 use crate::{
     environment::is_variable_name,
     policy::{Authority, Effect, HostPattern, Methods, PathPattern, Ports, Rule, Scope, ToolRules},
@@ -36,7 +37,9 @@ pub(super) fn read(
             root.error("the file is empty: write `allow: [HOST]`, or `allow: []` for nothing")
         );
     }
-    let file: shape::File = root.read(value)?;
+    let Some(file) = salvage::read::<shape::File>(value, root, &mut loader.draft.problems) else {
+        return Ok(Vec::new());
+    };
     if let Some(Text(version)) = file.version.filter(|version| version.0 != "1") {
         let message =
             format!("this standin reads version 1, not {version}: write `version: 1`, or upgrade");
@@ -53,8 +56,10 @@ pub(super) fn read(
     ];
     for (key, effect, entries) in sections {
         for (entry, place) in root.items(key, entries.unwrap_or_default()) {
-            let rule = place.read(entry.into_map()).and_then(|e| rule(loader, effect, e, &place));
-            if let Some(item) = loader.keep(rule) {
+            let read = |loader: &mut Loader<'_>, found: &mut Problems| {
+                rule(loader, effect, salvage::read(entry.into_map(), &place, found)?, &place, found)
+            };
+            if let Some(item) = loader.unless_mistaken(read) {
                 loader.draft.rules.push(Placed { item, place });
             }
         }
@@ -68,8 +73,7 @@ pub(super) fn read(
         loader.set_sandbox_variable(name, value, &place);
     }
     for (entry, place) in root.items("credentials", file.credentials.unwrap_or_default()) {
-        let added = place.read(entry.0).and_then(|e| credential::add(loader, e, &place, folder));
-        services.extend(loader.keep(added));
+        services.extend(credential::add(loader, entry.0, &place, folder));
     }
     services.sort();
     services.dedup();
@@ -81,30 +85,34 @@ fn rule(
     effect: Effect,
     entry: shape::Entry,
     place: &Place,
-) -> Result<Rule, Problem> {
+    found: &mut Problems,
+) -> Option<Rule> {
     let ports = if effect == Effect::Deny { Ports::any() } else { Ports::of(&[443, 80]) };
-    let host = match loader.host(&entry.host, &ports, place)? {
-        Filled::Host(host) => host,
-        Filled::Unset(name) => return Err(unset(&name, place)),
-    };
-    let scope = scope(host, entry.methods, entry.paths, place)?;
+    let host = found.keep(loader.host(&entry.host, &ports, place).and_then(|host| match host {
+        Filled::Host(host) => Ok(host),
+        Filled::Unset(name) => Err(unset(&name, place)),
+    }));
+    let looks_inside = entry.methods.is_some() || entry.paths.is_some() || entry.mcp.is_some();
+    let (methods, paths) = bounds(entry.methods, entry.paths, place, found);
     let is_tuned = entry.tunnel || entry.safe || entry.rate.is_some() || entry.mcp.is_some();
     if effect == Effect::Deny && is_tuned {
-        return Err(place.error("a deny entry takes only `host`, `methods`, `paths` and `id`"));
-    }
-    if entry.tunnel && (scope.is_bounded() || entry.mcp.is_some()) {
+        found.error(place, "a deny entry takes only `host`, `methods`, `paths` and `id`");
+    } else if entry.tunnel && looks_inside {
         let message =
             "nothing inside a tunnel is seen: drop `tunnel`, or `methods`, `paths` and `mcp`";
-        return Err(place.key("tunnel").error(message));
+        found.error(&place.key("tunnel"), message);
     }
-    let rate = entry.rate.map(|Text(rate)| rate.parse()).transpose();
-    let rule = Rule::new(effect, scope);
-    Ok(Rule {
-        name: id(entry.id, place)?.unwrap_or(rule.name),
+    let name = entry.id.and_then(|typed| found.keep(id(typed, place)));
+    let rate = (entry.rate)
+        .and_then(|Text(rate)| found.keep(rate.parse().map_err(|e| place.key("rate").error(e))));
+    let tools = entry.mcp.and_then(|tools| found.keep(tool_rules(tools, &place.key("mcp"))));
+    let rule = Rule::new(effect, Scope { host: host?, methods, paths });
+    Some(Rule {
+        name: name.unwrap_or(rule.name),
         tunnel: entry.tunnel,
         safe: entry.safe,
-        rate: rate.map_err(|error| place.key("rate").error(error))?,
-        tools: entry.mcp.map(|tools| tool_rules(tools, &place.key("mcp"))).transpose()?,
+        rate,
+        tools,
         ..rule
     })
 }
@@ -129,30 +137,43 @@ pub(super) fn scope(
     paths: Option<Vec<String>>,
     place: &Place,
 ) -> Result<Scope, Problem> {
-    for (key, list) in [("methods", &methods), ("paths", &paths)] {
-        if list.as_ref().is_some_and(Vec::is_empty) {
-            return Err(place
-                .key(key)
-                .error(format!("`{key}` is empty: list some, or remove it to mean all")));
-        }
-    }
-    let methods = methods.map(|methods| Methods::parse(methods.iter().map(String::as_str)));
-    let path = |(path, place): (String, Place)| {
-        PathPattern::parse(&path).map_err(|error| place.error(format!("{path:?}: {error}")))
-    };
-    Ok(Scope {
-        host,
-        methods: methods.transpose().map_err(|error| place.key("methods").error(error))?,
-        paths: paths.map(|paths| place.items("paths", paths).map(path).collect()).transpose()?,
-    })
+    let mut found = Problems::default();
+    let (methods, paths) = bounds(methods, paths, place, &mut found);
+    found.errors().next().cloned().map_or(Ok(Scope { host, methods, paths }), Err)
 }
 
-fn id(id: Option<Text>, place: &Place) -> Result<Option<Arc<str>>, Problem> {
-    let Some(Text(id)) = id else { return Ok(None) };
+/// A value with a mistake is noted and left out.
+fn bounds(
+    methods: Option<Vec<String>>,
+    paths: Option<Vec<String>>,
+    place: &Place,
+    found: &mut Problems,
+) -> (Option<Methods>, Option<Vec<PathPattern>>) {
+    for (key, list) in [("methods", &methods), ("paths", &paths)] {
+        if list.as_ref().is_some_and(Vec::is_empty) {
+            let message = format!("`{key}` is empty: list some, or remove it to mean all");
+            found.error(&place.key(key), message);
+        }
+    }
+    for (method, place) in place.items("methods", methods.iter().flatten()) {
+        found.keep(Methods::parse([method.as_str()]).map_err(|error| place.error(error)));
+    }
+    let path = |(path, place): (String, Place)| {
+        found.keep(
+            PathPattern::parse(&path).map_err(|error| place.error(format!("{path:?}: {error}"))),
+        )
+    };
+    (
+        methods.and_then(|methods| Methods::parse(methods.iter().map(String::as_str)).ok()),
+        paths.map(|paths| place.items("paths", paths).filter_map(path).collect()),
+    )
+}
+
+fn id(Text(id): Text, place: &Place) -> Result<Arc<str>, Problem> {
     if id.trim().is_empty() || id.contains(char::is_control) {
         return Err(place.key("id").error("an id is one line of text, such as `wiki`"));
     }
-    Ok(Some(id.trim().into()))
+    Ok(id.trim().into())
 }
 
 fn private_range(typed: &str, place: &Place) -> Result<IpNet, Problem> {
@@ -173,6 +194,17 @@ fn unset(name: &str, place: &Place) -> Problem {
 }
 
 impl Loader<'_> {
+    /// Reads one entry to its end, so that all its mistakes are told. With any, it gives nothing.
+    fn unless_mistaken<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self, &mut Problems) -> Option<T>,
+    ) -> Option<T> {
+        let mut found = Problems::default();
+        let entry = read(self, &mut found);
+        let is_mistaken = self.draft.problems.take_over(found);
+        entry.filter(|_| !is_mistaken)
+    }
+
     /// Reads a host pattern, with each `${NAME}` filled in. A variable's value is never shown.
     fn host(&mut self, typed: &str, ports: &Ports, entry: &Place) -> Result<Filled, Problem> {
         let error = |message: String| entry.key("host").error(message);

@@ -36,6 +36,22 @@ impl Problems {
         self.push(place.error(message));
     }
 
+    /// Notes a problem, so that reading can go on.
+    pub fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.push(problem)).ok()
+    }
+
+    /// Moves those of `found` here, and says whether there were any.
+    pub fn take_over(&mut self, mut found: Self) -> bool {
+        let were_any = !found.is_empty();
+        self.0.append(&mut found.0);
+        were_any
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn warn(&mut self, place: &Place, message: impl fmt::Display) {
         self.push(Problem { is_error: false, ..place.error(message) });
     }

@@ -1,5 +1,7 @@
 //! Tokens minted from a client secret, a refresh token or a GitHub App's key, and AWS signatures.
 
+mod renewal;
+
 use std::{
     collections::HashMap,
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
@@ -120,6 +122,34 @@ async fn a_rotated_refresh_token_survives_a_restart_and_a_new_one_in_the_source_
         ((403, "secret_unavailable"), "revoked-token")
     );
     assert!(standin.log().contains("invalid_grant: the refresh token has expired or was revoked"));
+}
+
+#[tokio::test]
+async fn a_refresh_sends_the_client_secret_audience_and_resources() {
+    let api = echoing_api().await;
+    let basic = format!("Basic {}", BASE64_STANDARD.encode("app:client-canary"));
+    for (takes_body, calls) in [(true, 1), (false, 2)] {
+        let basic = basic.clone();
+        let issuer = Origin::replying(Speaks::Http1, move |seen| {
+            let in_body = form(seen).get("client_secret").is_some_and(|it| it == "client-canary");
+            match if takes_body { in_body } else { seen.header("authorization") == Some(&basic) } {
+                true => reply(200, json!({ "access_token": "minted" })),
+                false => reply(401, json!({ "error": "invalid_client" })),
+            }
+        })
+        .await;
+        let kind = format!(
+            "oauth: {{ token_url: 'https://{}/token', client_id: app, grant: refresh_token,
+             client_secret: {{ env: APP_PROOF }}, audience: reports, resource: ['https://a.test', 'urn:b'] }}",
+            issuer.authority()
+        );
+        assert!(minted(&api, &kind).refused().await.contains("export APP_PROOF"));
+        let standin = minted(&api, &kind).env("APP_PROOF", "client-canary").start().await;
+        assert_eq!(token_sent(&standin, &api).await, "minted");
+        assert_eq!((issuer.seen().len(), &*form(&issuer.last())["refresh_token"]), (calls, SECRET));
+        let purpose = b"&audience=reports&resource=https%3A%2F%2Fa.test&resource=urn%3Ab";
+        assert!(issuer.last().body.ends_with(purpose));
+    }
 }
 
 #[tokio::test]

@@ -1,9 +1,13 @@
 //! Where secrets come from, and how they rotate.
 
+mod keychain;
+
 use futures_util::future::join_all;
 use http::Response;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{io::AsyncReadExt, net::unix::pipe};
 
-use crate::harness::{Origin, Ran, SECRET, Scratch, Setup, Speaks, Standin, body, eventually, get};
+use crate::harness::{Origin, SECRET, Setup, Speaks, Standin, body, eventually, get, soon};
 
 fn from(origin: &Origin, source: &str) -> Setup {
     Setup::policy(&format!(
@@ -110,54 +114,35 @@ async fn one_run_of_a_slow_command_serves_all_who_wait_and_stalls_no_other_host(
 }
 
 #[tokio::test]
-async fn with_no_keychain_secret_set_says_what_to_use_and_an_argument_is_never_taken() {
-    let scratch = Scratch::new();
-    assert!(
-        scratch
-            .run(&["secret", "set", "api"])
-            .await
-            .failure(1)
-            .contains("a file named by NAME_FILE")
-    );
-    let message = scratch.run(&["secret", "set", "api", SECRET]).await.failure(2);
-    assert!(message.contains("on standard input") && !message.contains(SECRET));
+async fn a_hung_command_and_its_children_end_with_standin_however_that_ends() {
+    let origin = Origin::start(Speaks::Http1).await;
+    for (subcommand, rest) in [("check", &[][..]), ("serve", &[]), ("run", &["--", "true"])] {
+        for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::KILL] {
+            let setup = from(&origin, "from: { command: [sh, hang.sh] },").prelude("mkfifo alive");
+            // The pipe ends when the last process that holds it does.
+            setup.scratch.write(
+                "hang.sh",
+                "trap '' INT TERM HUP; exec > alive; sleep 90 & sleep 0.2; echo; sleep 90",
+            );
+            let mut standin = setup.command(subcommand).args(rest).spawn().unwrap();
+            let open = || pipe::OpenOptions::new().open_receiver(setup.scratch.path("alive"));
+            let mut alive = eventually("the pipe", async || open().ok()).await;
+            eventually("the command", async || alive.read_u8().await.ok()).await;
+            kill_process(Pid::from_raw(standin.id().unwrap() as i32).unwrap(), signal).unwrap();
+            soon("standin's end", standin.wait()).await.unwrap();
+            soon("the command's end", alive.read_to_end(&mut Vec::new())).await.unwrap();
+        }
+    }
 }
 
 #[tokio::test]
-#[ignore = "needs gnome-keyring and D-Bus: .ci/secrets runs it"]
-async fn a_real_secret_service_stores_lists_serves_and_removes() {
+async fn an_agent_that_a_finished_command_started_lives_on() {
     let origin = Origin::start(Speaks::Http1).await;
-    let host = origin.authority();
-    let setup = Setup::policy(&format!(
-        "credentials:
-          - {{ service: api, env: KEY, inject: ['{host}'] }}
-          - {{ service: crux, env: CRUX, from: {{ keyring: {{ service: crux.cloud, account: CLOUD_KEY }} }}, inject: ['{host}'] }}"
-    ));
-    let script = format!(
-        r#"printf unlock | gnome-keyring-daemon --unlock --components=secrets > /dev/null
-        echo from-standin | "$0" secret set API
-        printf from-crux | secret-tool store --label=crux service crux.cloud username CLOUD_KEY
-        "$0" secret ls --json
-        mkfifo log
-        "$0" serve -p policy.yaml -p loopback.yaml --listen 127.0.0.1:0 --upstream-ca origins.pem 2> log &
-        exec 3< log; grep -m1 -q listening <&3
-        (. .cache/standin/default/env.sh; for key in "$KEY" "$CRUX"; do curl -sSo /dev/null -H "Authorization: $key" https://{host}/; done)
-        kill $!
-        "$0" secret rm api; "$0" secret ls; "$0" secret rm api || echo gone"#
-    );
-    let mut session = setup.scratch.command("dbus-run-session");
-    session.env("XDG_RUNTIME_DIR", setup.scratch.home()).args([
-        "--",
-        "sh",
-        "-ec",
-        &script,
-        crate::harness::binary(),
-    ]);
-    assert_eq!(
-        Ran::of(&mut session).await.success(),
-        "stored the secret of api\n{\"service\":\"api\"}\ngone\n"
-    );
-    let sent: Vec<_> =
-        origin.seen().iter().map(|seen| seen.header("authorization").unwrap().to_owned()).collect();
-    assert_eq!(sent, ["from-standin", "from-crux"]);
+    let setup = from(&origin, "from: { command: [sh, fetch.sh] },");
+    let hold = setup.scratch.write("hold", "");
+    let agent = "(while [ -e hold ]; do sleep 0.02; done; touch survived) > /dev/null & echo key";
+    setup.scratch.write("fetch.sh", agent);
+    let setup = setup.start().await.stop().await;
+    std::fs::remove_file(hold).unwrap();
+    eventually("the agent", async || setup.scratch.path("survived").exists().then_some(())).await;
 }

@@ -3,19 +3,20 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use http::{HeaderName, HeaderValue};
+use serde_yaml::Value;
 use url::Url;
 
 use super::{
-    Filled, Text,
+    Filled, Text, salvage,
     shape::{self, OneOrMore},
 };
 use crate::{
     environment::is_variable_name,
     policy::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, HostPattern, Inject, Kind, OAuth,
-        Ports, Source,
+        OAuthGrant, Ports, Scope, Source,
     },
-    source::{Loader, Place, Placed, Problem},
+    source::{Loader, Place, Placed, Problem, Problems},
 };
 
 /// Headers that frame or route a message, which a secret must not stand in for.
@@ -31,81 +32,129 @@ const STRUCTURAL_HEADERS: [&str; 9] = [
     "upgrade",
 ];
 
+/// What an entry with no mistake comes to.
+enum Read {
+    Kept(Credential),
+    /// It is optional, and its host needs this variable, which is not set.
+    LeftOut(Credential, String),
+    /// It is optional, and this build has no `aws` feature.
+    Unsupported(Arc<str>, Source),
+}
+
+/// Gives the entry's service, unless it has a mistake.
 pub fn add(
+    loader: &mut Loader<'_>,
+    value: Value,
+    place: &Place,
+    folder: Option<&Path>,
+) -> Option<Arc<str>> {
+    let read = loader.unless_mistaken(|loader, found| {
+        credential(loader, salvage::read(value, place, found)?, place, folder, found)
+    })?;
+    let draft = &mut loader.draft;
+    Some(match read {
+        Read::Kept(item) => {
+            let service = item.service.clone();
+            draft.credentials.push(Placed { item, place: place.clone() });
+            service
+        }
+        Read::LeftOut(item, variable) => {
+            let service = item.service.clone();
+            draft.left_out.push((item, variable));
+            service
+        }
+        Read::Unsupported(service, source) => {
+            draft.secret_variables.extend(source.variables());
+            service
+        }
+    })
+}
+
+fn credential(
     loader: &mut Loader<'_>,
     mut entry: shape::Credential,
     place: &Place,
     folder: Option<&Path>,
-) -> Result<Arc<str>, Problem> {
-    let service = service_name(&entry.service).map_err(|why| place.key("service").error(why))?;
+    found: &mut Problems,
+) -> Option<Read> {
+    let service =
+        found.keep(service_name(&entry.service).map_err(|why| place.key("service").error(why)));
     let mut env = OneOrMore::into_list(entry.env.take());
     if !env.iter().all(|name| is_variable_name(name)) {
-        return Err(place
-            .key("env")
-            .error("`env` takes a variable's name, such as ACME_API_KEY, never the secret"));
+        let message = "`env` takes a variable's name, such as ACME_API_KEY, never the secret";
+        found.error(&place.key("env"), message);
+    } else if entry.aws.is_some() && !env.is_empty() {
+        found.error(&place.key("env"), "`aws` sets the standard variables itself: remove `env`");
     }
     if !is_word(&entry.prefix) || entry.prefix.len() > 64 {
-        return Err(place
-            .key("prefix")
-            .error("a prefix has up to 64 letters, digits, `-` and `_`"));
+        found.error(&place.key("prefix"), "a prefix has up to 64 letters, digits, `-` and `_`");
     }
-    let from = entry.from.take().map(|from| source(loader, from.0, &place.key("from"), folder));
-    let source = match (from.transpose()?, &entry.aws) {
-        (_, Some(_)) if !env.is_empty() => {
-            return Err(place
-                .key("env")
-                .error("`aws` sets the standard variables itself: remove `env`"));
-        }
-        (Some(_), Some(shape::Aws { profile: Some(_), .. })) => {
-            return Err(place.key("from").error("give `from` or `aws.profile`, not both"));
-        }
-        (Some(source), _) => source,
-        (None, Some(aws)) => aws.profile.as_deref().map_or(Source::AwsVariables, aws_profile),
-        (None, None) => Source::Default { variables: env.clone() },
+    if entry.from.is_some() && entry.aws.as_ref().is_some_and(|aws| aws.profile.is_some()) {
+        found.error(&place.key("from"), "give `from` or `aws.profile`, not both");
+    }
+    let source = match (entry.from.take(), &entry.aws) {
+        (Some(from), _) => source(loader, from.0, ("from", place), folder, found),
+        (None, Some(aws)) => Some(aws.profile.as_deref().map_or(Source::AwsVariables, aws_profile)),
+        (None, None) => Some(Source::Default { variables: env.clone() }),
     };
     if cfg!(not(feature = "aws")) && entry.aws.is_some() && entry.optional {
-        loader.draft.secret_variables.extend(source.variables());
-        return Ok(service);
+        return Some(Read::Unsupported(service?, source?));
     }
-    let kind = kind(&mut entry, place)?;
-    if matches!(kind, Kind::Aws(_)) {
+    let kind = kind(loader, &mut entry, place, folder, found);
+    if matches!(kind, Some(Kind::Aws(_))) {
         env = vec![AWS_VARIABLES[0].to_owned()];
     }
-    if entry.inject.is_empty() {
-        return Err(place
-            .key("inject")
-            .error("list the hosts that get this secret: `inject: [api.example.com]`"));
+    let (inject, unset) = inject_entries(loader, &mut entry, place, found);
+    // After another mistake, what would make it usable may only have been left out.
+    let is_judged = found.is_empty() && unset.is_none();
+    if is_judged && env.is_empty() && !inject.iter().any(|it| it.adds_header() || it.git.is_some())
+    {
+        found.error(place, "the sandbox could not use this secret: add `env: NAME`, or `always: true` on an inject entry");
     }
     let (optional, prefix) = (entry.optional, entry.prefix);
-    let mut item = Credential {
-        service: service.clone(),
+    let item = Credential {
+        service: service?,
         env,
-        source,
-        kind,
+        source: source?,
+        kind: kind?,
         optional,
         prefix,
-        inject: Vec::new(),
+        inject,
     };
-    for (unread, place) in place.items("inject", entry.inject) {
-        let mut written: shape::Inject = place.read(unread.into_map())?;
+    Some(match unset {
+        Some(variable) => Read::LeftOut(item, variable),
+        None => Read::Kept(item),
+    })
+}
+
+/// For an optional credential, they end at a host whose variable is not set, which is given too.
+fn inject_entries(
+    loader: &mut Loader<'_>,
+    entry: &mut shape::Credential,
+    place: &Place,
+    found: &mut Problems,
+) -> (Vec<Inject>, Option<String>) {
+    if entry.inject.is_empty() {
+        let message = "list the hosts that get this secret: `inject: [api.example.com]`";
+        found.error(&place.key("inject"), message);
+    }
+    let mut entries = Vec::new();
+    for (unread, place) in place.items("inject", std::mem::take(&mut entry.inject)) {
+        let Some(mut written) = salvage::read::<shape::Inject>(unread.into_map(), &place, found)
+        else {
+            continue;
+        };
         written.foreign = written.foreign.or(entry.foreign);
         written.insecure_http = written.insecure_http.or(entry.insecure_http);
-        match loader.host(&written.host, &Ports::of(&[443]), &place)? {
-            Filled::Host(host) => item.inject.push(inject(host, written, &place)?),
-            Filled::Unset(name) if optional => {
-                loader.draft.left_out.push((item, name));
-                return Ok(service);
-            }
-            Filled::Unset(name) => return Err(super::unset(&name, &place)),
-        }
+        let host = match found.keep(loader.host(&written.host, &Ports::of(&[443]), &place)) {
+            Some(Filled::Host(host)) => Some(host),
+            Some(Filled::Unset(name)) if entry.optional => return (entries, Some(name)),
+            Some(Filled::Unset(name)) => found.keep(Err(super::unset(&name, &place))),
+            None => None,
+        };
+        entries.extend(inject(host, written, &place, found));
     }
-    if item.env.is_empty()
-        && !item.inject.iter().any(|entry| entry.adds_header() || entry.git.is_some())
-    {
-        return Err(place.error("the sandbox could not use this secret: add `env: NAME`, or `always: true` on an inject entry"));
-    }
-    loader.draft.credentials.push(Placed { item, place: place.clone() });
-    Ok(service)
+    (entries, None)
 }
 
 pub fn service_name(typed: &str) -> Result<Arc<str>, &'static str> {
@@ -123,45 +172,55 @@ fn is_word(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
+/// Reads the `from`, or the like, that stands under `key`.
 fn source(
     loader: &Loader<'_>,
-    value: serde_yaml::Value,
-    place: &Place,
+    value: Value,
+    (key, parent): (&str, &Place),
     folder: Option<&Path>,
-) -> Result<Source, Problem> {
+    found: &mut Problems,
+) -> Option<Source> {
+    let place = &parent.key(key);
     // The value is never shown: it may be the secret itself, pasted in the wrong place.
     let usage = || {
-        place.error(
-            "`from` is one of {env: NAME}, {file: PATH}, {command: [PROGRAM, ARG], refresh: 55m} \
-             and {keyring: {service: S, account: A}}",
-        )
+        place.error(format!(
+            "`{key}` is one of {{env: NAME}}, {{file: PATH}}, {{command: [PROGRAM, ARG], refresh: 55m}} \
+             and {{keyring: {{service: S, account: A}}}}",
+        ))
     };
-    if !value.is_mapping() {
-        return Err(usage());
-    }
-    let from: shape::From = place.read(value)?;
+    let from = if value.is_mapping() { place.read(value) } else { Err(usage()) };
+    found.keep(from.and_then(|from| named_source(loader, from, place, folder)?.ok_or_else(usage)))
+}
+
+/// Gives nothing unless exactly one kind of source is named.
+fn named_source(
+    loader: &Loader<'_>,
+    from: shape::From,
+    place: &Place,
+    folder: Option<&Path>,
+) -> Result<Option<Source>, Problem> {
     let path = |typed: &str| {
         let path = loader.resolve(folder.unwrap_or(Path::new("")), typed.trim());
         std::path::absolute(path).map_err(|error| place.error(error))
     };
-    match (from.env, from.file, from.command, from.keyring, from.refresh) {
+    Ok(Some(match (from.env, from.file, from.command, from.keyring, from.refresh) {
         (Some(name), None, None, None, None) if is_variable_name(name.trim()) => {
-            Ok(Source::Env(name.trim().to_owned()))
+            Source::Env(name.trim().to_owned())
         }
-        (None, Some(file), None, None, None) => path(&file).map(Source::File),
+        (None, Some(file), None, None, None) => Source::File(path(&file)?),
         (None, None, Some(command), None, refresh) if !command.is_empty() => {
             let mut argv: Vec<_> = command.into_iter().map(|word| word.0).collect();
             if argv[0].contains('/') {
                 argv[0] = path(&argv[0])?.display().to_string();
             }
             let refresh = refresh.map(|Text(typed)| duration(&typed, &place.key("refresh")));
-            Ok(Source::Command { argv, refresh: refresh.transpose()? })
+            Source::Command { argv, refresh: refresh.transpose()? }
         }
         (None, None, None, Some(shape::Keyring { service, account }), None) => {
-            Ok(Source::Keyring { service, account })
+            Source::Keyring { service, account }
         }
-        _ => Err(usage()),
-    }
+        _ => return Ok(None),
+    }))
 }
 
 fn duration(typed: &str, place: &Place) -> Result<Duration, Problem> {
@@ -183,56 +242,96 @@ fn aws_profile(profile: &str) -> Source {
     Source::Command { argv: argv.map(str::to_owned).to_vec(), refresh: None }
 }
 
-fn kind(entry: &mut shape::Credential, place: &Place) -> Result<Kind, Problem> {
-    match (entry.oauth.take(), entry.github_app.take(), entry.aws.take()) {
-        (None, None, None) => Ok(Kind::Fixed),
-        (Some(oauth), None, None) => Ok(Kind::OAuth(OAuth {
-            token_url: https_url(&oauth.token_url, &place.key("oauth").key("token_url"))?,
-            client_id: oauth.client_id.0,
-            grant: oauth.grant,
-            scopes: OneOrMore::into_list(oauth.scopes),
-        })),
-        (None, Some(app), None) => github_app(app, &place.key("github_app")).map(Kind::GithubApp),
-        (None, None, Some(_)) if cfg!(not(feature = "aws")) => {
-            Err(place.key("aws").error("this standin was built without the `aws` feature"))
-        }
-        (None, None, Some(aws)) if aws.services.is_empty() => Err(place
-            .key("aws")
-            .error("list the services that may be called: `services: [bedrock]`")),
-        (None, None, Some(aws)) => {
-            let services = aws.services.iter().map(|name| name.trim().to_ascii_lowercase());
-            Ok(Kind::Aws(Aws { services: services.collect() }))
-        }
-        _ => Err(place.error("a credential takes only one of `oauth`, `github_app` and `aws`")),
+fn kind(
+    loader: &Loader<'_>,
+    entry: &mut shape::Credential,
+    place: &Place,
+    folder: Option<&Path>,
+    found: &mut Problems,
+) -> Option<Kind> {
+    let mut kinds = Vec::new();
+    kinds
+        .extend(entry.oauth.take().map(|it| oauth(loader, it, &place.key("oauth"), folder, found)));
+    kinds.extend(entry.github_app.take().map(|it| github_app(it, &place.key("github_app"), found)));
+    kinds.extend(entry.aws.take().map(|it| found.keep(aws(it, &place.key("aws")))));
+    if kinds.len() > 1 {
+        found.error(place, "a credential takes only one of `oauth`, `github_app` and `aws`");
     }
+    kinds.pop().unwrap_or(Some(Kind::Fixed))
 }
 
-fn github_app(app: shape::GithubApp, place: &Place) -> Result<GithubApp, Problem> {
-    let installation: u64 = (app.installation_id.0.trim().parse())
-        .map_err(|_| place.key("installation_id").error("write the installation's number"))?;
+fn oauth(
+    loader: &Loader<'_>,
+    oauth: shape::OAuth,
+    place: &Place,
+    folder: Option<&Path>,
+    found: &mut Problems,
+) -> Option<Kind> {
+    let token_url = found.keep(https_url(&oauth.token_url, &place.key("token_url")));
+    if oauth.client_secret.is_some() && oauth.grant == OAuthGrant::ClientCredentials {
+        let message =
+            "with this grant the client's secret is the credential's own: move this to `from`";
+        found.error(&place.key("client_secret"), message);
+    }
+    let client_secret = (oauth.client_secret)
+        .and_then(|from| source(loader, from.0, ("client_secret", place), folder, found));
+    let audience = oauth.audience.map(|Text(typed)| typed.trim().to_owned());
+    if audience.as_ref().is_some_and(String::is_empty) {
+        found.error(&place.key("audience"), "`audience` is empty: name the API, or remove it");
+    }
+    let resources = OneOrMore::into_list(oauth.resource);
+    if resources.iter().any(String::is_empty) {
+        found.error(
+            &place.key("resource"),
+            "`resource` is empty: write the API's URL, or remove it",
+        );
+    }
+    Some(Kind::OAuth(Box::new(OAuth {
+        token_url: token_url?,
+        client_id: oauth.client_id.0,
+        grant: oauth.grant,
+        scopes: OneOrMore::into_list(oauth.scopes),
+        client_secret,
+        audience,
+        resources,
+    })))
+}
+
+fn aws(aws: shape::Aws, place: &Place) -> Result<Kind, Problem> {
+    if cfg!(not(feature = "aws")) {
+        return Err(place.error("this standin was built without the `aws` feature"));
+    } else if aws.services.is_empty() {
+        return Err(place.error("list the services that may be called: `services: [bedrock]`"));
+    }
+    let services = aws.services.iter().map(|name| name.trim().to_ascii_lowercase());
+    Ok(Kind::Aws(Aws { services: services.collect() }))
+}
+
+fn github_app(app: shape::GithubApp, place: &Place, found: &mut Problems) -> Option<Kind> {
+    let installation = (app.installation_id.0.trim().parse::<u64>())
+        .map_err(|_| place.key("installation_id").error("write the installation's number"));
+    let installation = found.keep(installation).unwrap_or_default();
     // GitHub takes an empty limit as no limit.
     if app.repositories.as_ref().is_some_and(Vec::is_empty)
         || app.permissions.as_ref().is_some_and(|p| p.is_empty())
     {
-        return Err(place.error(
+        found.error(
+            place,
             "`repositories` or `permissions` is empty: list some, or remove it to mean all",
-        ));
+        );
     }
-    if let Some((_, name)) = app.repositories.iter().flatten().find_map(|name| name.split_once('/'))
-    {
-        return Err(place
-            .key("repositories")
-            .error(format!("leave out the owner: write `{name}`")));
+    for (_, name) in app.repositories.iter().flatten().filter_map(|name| name.split_once('/')) {
+        found.error(&place.key("repositories"), format!("leave out the owner: write `{name}`"));
     }
     let api =
         app.api_url.as_deref().unwrap_or("https://api.github.com").trim().trim_end_matches('/');
     let token_url = format!("{api}/app/installations/{installation}/access_tokens");
-    Ok(GithubApp {
+    Some(Kind::GithubApp(GithubApp {
         app_id: app.app_id.0,
-        token_url: https_url(&token_url, &place.key("api_url"))?,
+        token_url: found.keep(https_url(&token_url, &place.key("api_url")))?,
         repositories: app.repositories,
         permissions: app.permissions,
-    })
+    }))
 }
 
 fn https_url(typed: &str, place: &Place) -> Result<Url, Problem> {
@@ -245,20 +344,31 @@ fn https_url(typed: &str, place: &Place) -> Result<Url, Problem> {
     })
 }
 
-fn inject(host: HostPattern, entry: shape::Inject, place: &Place) -> Result<Inject, Problem> {
-    let scope = super::scope(host, entry.methods, entry.paths, place)?;
-    let header = entry.header.map(|name| header_name(&name, &place.key("header"))).transpose()?;
-    let inject = Inject::new(scope, header);
-    check_inject(&inject.scope.host, [("username", &entry.username), ("git", &entry.git)], place)?;
-    if entry.git.is_some() && inject.scope.host.single_host().is_none() {
-        return Err(place
-            .key("git")
-            .error("git is set up for one host at a time: name it without a wildcard"));
+fn inject(
+    host: Option<HostPattern>,
+    entry: shape::Inject,
+    place: &Place,
+    found: &mut Problems,
+) -> Option<Inject> {
+    if let Some(host) = &host {
+        found.keep(check_inject(host, [], place));
+        if entry.git.is_some() && host.single_host().is_none() {
+            let message = "git is set up for one host at a time: name it without a wildcard";
+            found.error(&place.key("git"), message);
+        }
     }
-    let format = entry.format.map(|format| header_format(&format, &place.key("format")));
-    Ok(Inject {
-        id: super::id(entry.id, place)?,
-        format: format.transpose()?.unwrap_or(inject.format),
+    let (methods, paths) = super::bounds(entry.methods, entry.paths, place, found);
+    let header = entry.header.and_then(|name| found.keep(header_name(&name, &place.key("header"))));
+    for user in [("username", &entry.username), ("git", &entry.git)] {
+        found.keep(check_user(user, place));
+    }
+    let id = entry.id.and_then(|typed| found.keep(super::id(typed, place)));
+    let format =
+        entry.format.and_then(|typed| found.keep(header_format(&typed, &place.key("format"))));
+    let inject = Inject::new(Scope { host: host?, methods, paths }, header);
+    Some(Inject {
+        id,
+        format: format.unwrap_or(inject.format),
         username: entry.username,
         query: entry.query.map(|name| name.trim().to_owned()),
         always: entry.always,
@@ -279,10 +389,12 @@ pub fn check_inject<const N: usize>(
     if host.without_port() == "**" {
         return Err(place.error("this would send the secret to every host: name the API's host"));
     }
-    for (key, user) in users {
-        if user.as_ref().is_some_and(|user| user.contains(|c: char| c == ':' || c.is_control())) {
-            return Err(place.key(key).error("a user's name cannot hold `:` or a line break"));
-        }
+    users.into_iter().try_for_each(|user| check_user(user, place))
+}
+
+fn check_user((key, user): (&str, &Option<String>), place: &Place) -> Result<(), Problem> {
+    if user.as_ref().is_some_and(|user| user.contains(|c: char| c == ':' || c.is_control())) {
+        return Err(place.key(key).error("a user's name cannot hold `:` or a line break"));
     }
     Ok(())
 }

@@ -167,6 +167,12 @@ pub struct OAuth {
     pub client_id: Text,
     pub grant: OAuthGrant,
     pub scopes: Option<OneOrMore>,
+    /// With `grant: refresh_token`, where the client's secret is, if it has one.
+    pub client_secret: Option<Unread<From>>,
+    /// The API that the token is for, as Auth0 asks for it.
+    pub audience: Option<Text>,
+    /// The URL of the API that the token is for, as MCP servers ask for it.
+    pub resource: Option<OneOrMore>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -73,6 +73,44 @@ credentials:
 }
 
 #[test]
+fn an_entry_with_several_mistakes_has_each_reported_once() {
+    let yaml = r#"alow: []
+allow:
+  - host: https://wiki.example
+    method: [GET]
+    safe: maybe
+    methods: [FETCH, GET, PSOT]
+    paths: [teams, /ok, pages]
+    rate: fast
+  - host: [a.example]
+    tunel: true
+credentials:
+  - service: a b
+    evn: KEY
+    prefix: "sk key"
+    from: sk-canary
+    oauth:
+      token_url: http://login.example
+      client_id: 7
+      grant: refresh_token
+      client_secret: sk-canary
+      scope: read
+    inject:
+      - host: "**"
+        header: Host
+        format: Bearer
+      - { host: "https://b.example", git: "a:b" }
+"#;
+    let message = read(yaml).unwrap_err();
+    let mut lines: Vec<usize> =
+        message.lines().map(|line| line.split(':').nth(1).unwrap().parse().unwrap()).collect();
+    lines.sort();
+    let expected =
+        [1, 3, 4, 5, 6, 6, 7, 7, 8, 9, 10, 12, 13, 14, 15, 17, 20, 21, 23, 24, 25, 26, 26];
+    assert!(lines == expected && !message.contains("canary"), "{message}");
+}
+
+#[test]
 fn a_mistake_of_syntax_names_its_line_and_likely_cause() {
     for (yaml, expected) in [
         (
