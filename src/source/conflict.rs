@@ -1,14 +1,39 @@
 //! Entries that are each fine alone, but cannot all mean what they say.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::{Draft, Placed};
-use crate::policy::{Credential, Effect, Inject};
+use super::{Draft, Place, Placed};
+use crate::policy::{Credential, Effect, Inject, Source};
 
 pub fn find(draft: &mut Draft) {
+    yield_variables(draft);
     find_repeats(draft);
     find_rival_headers(draft);
     find_moot_limits(draft);
+}
+
+pub(super) fn is_built_in(place: &Place) -> bool {
+    place.document().starts_with("built-in policy ")
+}
+
+/// Built-in policies gain variables over time, which must not break a file that already uses one.
+/// So they give way, unless that would leave a policy that was asked for with no credential.
+fn yield_variables(Draft { credentials, needs, .. }: &mut Draft) {
+    let own = credentials.iter().filter(|placed| !is_built_in(&placed.place));
+    let taken: HashSet<_> = own.flat_map(|placed| placed.item.env.clone()).collect();
+    credentials.retain_mut(|Placed { item, place }| {
+        if !is_built_in(place) || !item.env.iter().any(|name| taken.contains(name)) {
+            return true;
+        }
+        if item.env.iter().all(|name| taken.contains(name)) {
+            return needs.iter().any(|need| need.services == [item.service.clone()]);
+        }
+        item.env.retain(|name| !taken.contains(name));
+        if let Source::Default { variables } = &mut item.source {
+            variables.retain(|name| !taken.contains(name));
+        }
+        true
+    });
 }
 
 fn find_repeats(Draft { credentials, problems, .. }: &mut Draft) {
@@ -67,7 +92,7 @@ fn find_moot_limits(Draft { rules, credentials, kits, problems, .. }: &mut Draft
     let whole_hosts: Vec<_> = injects(credentials)
         .filter(|(_, inject)| inject.allows && !inject.scope.is_bounded())
         .collect();
-    for Placed { item: rule, place } in rules.iter() {
+    for Placed { item: rule, place } in rules.iter().filter(|rule| !is_built_in(&rule.place)) {
         if rule.effect != Effect::Allow || !rule.scope.is_bounded() || rule.has_other_purpose() {
             continue;
         }

@@ -205,19 +205,21 @@ impl Loader<'_> {
         entry.filter(|_| !is_mistaken)
     }
 
-    /// Reads a host pattern, with each `${NAME}` filled in. A variable's value is never shown.
+    /// Reads a host pattern, with each `${NAME}` filled in, and each `${A|B}` from the first that is
+    /// set. A variable's value is never shown.
     fn host(&mut self, typed: &str, ports: &Ports, entry: &Place) -> Result<Filled, Problem> {
         let error = |message: String| entry.key("host").error(message);
         let (mut filled, mut rest) = (String::new(), typed);
         while let Some((before, after)) = rest.split_once("${") {
-            let (name, after) = (after.split_once('}').filter(|(name, _)| is_variable_name(name)))
+            let are_names = |(names, _): &(&str, &str)| names.split('|').all(is_variable_name);
+            let (names, after) = (after.split_once('}').filter(are_names))
                 .ok_or_else(|| error(format!("{typed:?}: write a variable as ${{NAME}}")))?;
-            self.draft
-                .host_variables
-                .push(Placed { item: name.to_owned(), place: entry.key("host") });
-            let Some(value) = (self.variables)(name).filter(|value| !value.trim().is_empty())
-            else {
-                return Ok(Filled::Unset(name.to_owned()));
+            let placed = |name: &str| Placed { item: name.to_owned(), place: entry.key("host") };
+            self.draft.host_variables.extend(names.split('|').map(placed));
+            let set =
+                |name| Some((name, (self.variables)(name).filter(|it| !it.trim().is_empty())?));
+            let Some((name, value)) = names.split('|').find_map(set) else {
+                return Ok(Filled::Unset(names.replace('|', " or ")));
             };
             let host = host_in(value.trim())
                 .ok_or_else(|| error(format!("{name} must hold one host, or a URL")))?;

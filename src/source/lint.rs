@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Draft, Place, Placed, Problems};
+use super::{Draft, Place, Placed, Problems, conflict::is_built_in};
 use crate::policy::{Effect, HOST_LOOPBACK, Host, HostPattern, Inject, Rule, Scope, is_public};
 
 /// Domains under which anyone can get a name. No such list is complete.
@@ -44,7 +44,10 @@ pub fn find(draft: &mut Draft) {
             let why = format!("the ask entry `{}` covers it and wins: narrow that", ask.scope);
             never_matches(problems, &rule.scope, &why, place);
         } else if let Some(wider) = allows.covering(&rule.scope, |wider| {
-            is_plain_allow && rule.scope.is_bounded() && !wider.scope.is_bounded()
+            is_plain_allow
+                && !is_built_in(place)
+                && rule.scope.is_bounded()
+                && !wider.scope.is_bounded()
         }) {
             let fix = "remove that entry, or list what to refuse under `deny`";
             let message =

@@ -131,7 +131,7 @@ fn a_mistake_of_syntax_names_its_line_and_likely_cause() {
 #[test]
 fn a_variable_gives_its_host_and_an_unset_one_leaves_an_optional_credential_out() {
     let yaml = "credentials:
-      - { service: a, env: A, inject: ['${ENDPOINT}'] }
+      - { service: a, env: A, inject: ['${UNSET|ENDPOINT}'] }
       - { service: b, env: B, optional: true, inject: ['${UNSET}'] }";
     let draft = Draft::from_text("p.yaml", yaml, &variables);
     draft.problems.check().unwrap();
@@ -139,4 +139,14 @@ fn a_variable_gives_its_host_and_an_unset_one_leaves_an_optional_credential_out(
         draft.credentials.iter().map(|placed| placed.item.inject[0].scope.to_string()).collect();
     assert_eq!(hosts, ["team.azure.example"]);
     assert_eq!(draft.sandbox_env["ENDPOINT"], "https://Team.azure.example/v1");
+}
+
+#[test]
+fn a_built_in_policy_gives_up_a_variable_that_a_file_uses() {
+    let yaml = "include: [github]
+credentials: [{ service: mine, env: GITHUB_TOKEN, inject: [forge.example] }]";
+    let draft = Draft::from_text("p.yaml", yaml, &variables);
+    draft.problems.check().unwrap();
+    let github = &draft.credentials[0].item;
+    assert_eq!([&github.env, &github.source.variables()], [&["GH_TOKEN"]; 2]);
 }
