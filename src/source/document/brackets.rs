@@ -72,6 +72,8 @@ impl Within {
             (Comment, _) if is_line_break(c) => Gap,
             (SingleQuotes | DoubleQuotes | VerbatimTag | Comment, _) => self,
 
+            // The parser stops at this, so the reading ends.
+            (Plain | PlainAfterBlank, '[' | '{') => return (Gap, isize::MIN),
             (_, '[' | '{') => return (Gap, 1),
             (_, ']' | '}') => return (Gap, -1),
             (_, ',') => Gap,
@@ -120,7 +122,7 @@ mod tests {
         r#""\"]","#,
         r#""\\","]","#,
         " #]\n",
-        "a #]\r",
+        "a #]\r,",
         "#]\u{2028}",
         "it's,']',",
         "a\"b,\"]\",",
