@@ -7,9 +7,8 @@ fail() {
     exit 1
 }
 
-[ "$(id -u)" = 0 ] || fail "run this as root: it installs packages and makes network namespaces"
-
 from_debian() {
+    [ "$(id -u)" = 0 ] || fail "run this as root: it installs packages and makes network namespaces"
     for package; do
         dpkg-query --show --showformat '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' && continue
         apt-get update -qq

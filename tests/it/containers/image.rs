@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use super::engine::{BUSYBOX, Engine, Kind, PROXY_PASSWORD, import, set_proxies};
 use crate::run::{
     files::keep_secret_in,
-    machine::{KEY, Machine, Running, User, eventually, free_port, ran},
+    machine::{Machine, Running, User, eventually, free_port, ran},
     screen::Screen,
     upstream::Upstream,
 };
@@ -122,13 +122,18 @@ fn no_secret_is_in_an_argument_list_or_in_inspect() {
     on_each_engine(|machine, flags| {
         let flags = [flags, &["--env=NPM_TOKEN", "--engine-arg=--env=ACME_API_KEY"]].concat();
         let mut command = machine.standin_run(&flags, &["sh", "-c", "echo $NPM_TOKEN; read _"]);
-        let mut run = Running::start(command.env("NPM_TOKEN", "made-up-npm"));
-        assert_eq!(run.line(), "made-up-npm");
+        // Every process on the machine is searched, so no other test may have these values.
+        let mark = format!("made-up-{}-", std::process::id());
+        let token = format!("{mark}npm");
+        command.env("NPM_TOKEN", &token).env("ACME_API_KEY", format!("{mark}acme"));
+        let mut run = Running::start(&mut command);
+        assert_eq!(run.line(), token);
         let seen = machine
             .bare("$ENGINE inspect $($ENGINE ps -q); cat /proc/[0-9]*/cmdline; true")
             .success();
         assert!(seen.contains("\"NetworkMode\": \"none\"") && seen.contains("--network=none"));
-        assert!(!seen.contains(KEY) && !seen.contains("made-up-npm"));
+        let leaks = seen.split(['\n', '\0']).filter(|word| word.contains(&mark));
+        assert_eq!(Vec::from_iter(leaks), [""; 0]);
         run.proceed();
         run.child.wait().unwrap();
     });
