@@ -27,12 +27,13 @@ pub struct Keeper {
 
 pub struct Vault {
     /// By the credential's position in the policy. A missing secret has none.
-    slots: Vec<Option<Arc<Slot>>>,
+    opened: Vec<Option<Arc<OpenCredential>>>,
     placeholders: Placeholders,
     warning: Option<String>,
 }
 
-pub(super) struct Slot {
+/// A credential whose secret was found.
+pub(super) struct OpenCredential {
     pub credential: Credential,
     source: Supply,
     client_secret: Option<Supply>,
@@ -65,20 +66,20 @@ impl Vault {
         variables: Variables<'_>,
         previous: Option<&Self>,
     ) -> (Self, Vec<Missing>) {
-        let opened = join_all(credentials.iter().map(|credential| async move {
-            let kept = previous.into_iter().flat_map(|vault| vault.slots.iter().flatten());
-            match kept.into_iter().find(|slot| slot.credential.has_source_of(credential)) {
+        let outcomes = join_all(credentials.iter().map(|credential| async move {
+            let kept = previous.into_iter().flat_map(|vault| vault.opened.iter().flatten());
+            match kept.into_iter().find(|open| open.credential.has_source_of(credential)) {
                 _ if !credential.is_usable() => Ok(None),
-                Some(slot) => Ok(Some(slot.clone())),
-                None => Slot::open(credential, keeper, variables).await.map(Some),
+                Some(open) => Ok(Some(open.clone())),
+                None => OpenCredential::open(credential, keeper, variables).await.map(Some),
             }
         }));
-        let (mut slots, mut missing) = (Vec::new(), Vec::new());
+        let (mut opened, mut missing) = (Vec::new(), Vec::new());
         let (mut locked_out, mut lock_cause) = (Vec::new(), None);
-        for (position, (slot, credential)) in
-            opened.await.into_iter().zip(&mut *credentials).enumerate()
+        for (position, (outcome, credential)) in
+            outcomes.await.into_iter().zip(&mut *credentials).enumerate()
         {
-            slots.push(slot.unwrap_or_else(|error| {
+            opened.push(outcome.unwrap_or_else(|error| {
                 let is_invalid = matches!(error, ReadError::Invalid(_));
                 if let (ReadError::Locked(cause), true) = (&error, credential.optional) {
                     locked_out.push(credential.service.clone());
@@ -95,7 +96,7 @@ impl Vault {
         let warning = lock_cause
             .map(|cause| format!("no key was read for {}: {cause}", locked_out.join(", ")));
         let vault =
-            Self { slots, placeholders: Placeholders::new(&keeper.seed, credentials), warning };
+            Self { opened, placeholders: Placeholders::new(&keeper.seed, credentials), warning };
         // At once, since it may be why the start is about to fail for want of any key.
         if let Some(warning) = vault.warning() {
             tracing::warn!("warning: {warning}");
@@ -114,12 +115,12 @@ impl Vault {
 
     /// Where a secret was found, in words.
     pub fn origin(&self, position: usize) -> Option<String> {
-        Some(self.slots[position].as_ref()?.source.origin.to_string())
+        Some(self.opened[position].as_ref()?.source.origin.to_string())
     }
 
     /// The files that hold secrets.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        let supplies = self.slots.iter().flatten().flat_map(|slot| slot.supplies());
+        let supplies = self.opened.iter().flatten().flat_map(|open| open.supplies());
         supplies.filter_map(|supply| match &supply.origin {
             Origin::File(path) => Some(path.as_path()),
             _ => None,
@@ -128,12 +129,12 @@ impl Vault {
 
     /// Whether `text`, which is bound for the sandbox, would give a secret away.
     pub fn has_secret_in(&self, text: &[u8]) -> bool {
-        self.slots.iter().flatten().any(|slot| slot.sought.is_in(text))
+        self.opened.iter().flatten().any(|open| open.sought.is_in(text))
     }
 
     /// What to look for in the reply. Take it after the swap, so that it knows what was sent.
     pub fn mask(&self, permit: &Permit<'_>) -> Option<Mask> {
-        Mask::new(self.sent_to(permit).map(|slot| &slot.sought))
+        Mask::new(self.sent_to(permit).map(|open| &open.sought))
     }
 
     /// Whether replies from the permitted host will be masked.
@@ -144,42 +145,43 @@ impl Vault {
     /// Takes a request, as it was sent, that was answered with 401. A minted token on it may have
     /// been revoked, so the next request gets a new one.
     pub fn note_unauthorized(&self, permit: &Permit<'_>, sent: &Parts) {
-        for slot in self.sent_to(permit) {
-            slot.minted.drop_if(|token, expires| {
+        for open in self.sent_to(permit) {
+            open.minted.drop_if(|token, expires| {
                 rejected::carries(sent, token)
-                    && slot.rejected.lock().admit(token, expires, SystemTime::now())
+                    && open.rejected.lock().admit(token, expires, SystemTime::now())
             });
         }
     }
 
     /// A host that a kit names but that was not granted has no secret to echo, and must not learn
     /// one by seeing which of its guesses the mask holds back.
-    fn sent_to(&self, permit: &Permit<'_>) -> impl Iterator<Item = &Arc<Slot>> + Clone {
+    fn sent_to(&self, permit: &Permit<'_>) -> impl Iterator<Item = &Arc<OpenCredential>> + Clone {
         let granted = permit.destinations().iter().filter(|to| to.inject.unavailable.is_none());
-        granted.filter_map(|to| self.slots[to.position].as_ref())
+        granted.filter_map(|to| self.opened[to.position].as_ref())
     }
 
     pub(super) async fn secret(
         &self,
         grant: Grant<'_>,
         minting: &impl Fn(usize) -> Minting,
-    ) -> Result<(&Slot, Arc<Material>), Unavailable> {
-        let slot =
-            self.slots[grant.position].as_ref().ok_or_else(|| Unavailable::new("it is missing"))?;
-        let is_minted = matches!(slot.credential.kind, Kind::OAuth(_) | Kind::GithubApp(_));
-        let cached = if is_minted { &slot.minted } else { &slot.source.read };
+    ) -> Result<(&OpenCredential, Arc<Material>), Unavailable> {
+        let open = self.opened[grant.position]
+            .as_ref()
+            .ok_or_else(|| Unavailable::new("it is missing"))?;
+        let is_minted = matches!(open.credential.kind, Kind::OAuth(_) | Kind::GithubApp(_));
+        let cached = if is_minted { &open.minted } else { &open.source.read };
         let material = match cached.fresh(SystemTime::now()) {
             Some(outcome) => outcome,
             None if is_minted => {
-                Box::pin(cached.get(slot.clone().mint(minting(grant.position)))).await
+                Box::pin(cached.get(open.clone().mint(minting(grant.position)))).await
             }
-            None => Box::pin(slot.current(&slot.source)).await,
+            None => Box::pin(open.current(&open.source)).await,
         };
-        Ok((slot, material?))
+        Ok((open, material?))
     }
 }
 
-impl Slot {
+impl OpenCredential {
     async fn open(
         credential: &Credential,
         keeper: &Keeper,
@@ -206,9 +208,9 @@ impl Slot {
     }
 
     async fn current(self: &Arc<Self>, supply: &Supply) -> Result<Arc<Material>, Unavailable> {
-        let (slot, origin) = (self.clone(), supply.origin.clone());
+        let (open, origin) = (self.clone(), supply.origin.clone());
         let fetch = async move {
-            slot.noted(origin.read(&slot.credential.kind).await.map_err(Unavailable::from))
+            open.noted(origin.read(&open.credential.kind).await.map_err(Unavailable::from))
         };
         supply.read.get(fetch).await
     }
