@@ -79,6 +79,11 @@ impl<T: Send + Sync + 'static> Cached<T> {
         }
     }
 
+    /// The value from the last fetch, even if another is due.
+    pub fn last(&self) -> Option<Arc<T>> {
+        self.entry.read().as_ref()?.lease.value.clone().ok()
+    }
+
     /// Drops the value, if `is_void` says so of it and of the time at which it expires.
     pub fn drop_if(&self, is_void: impl FnOnce(&Arc<T>, SystemTime) -> bool) {
         self.entry.write().take_if(|entry| match &entry.lease {

@@ -5,6 +5,8 @@ use std::{path::Path, sync::Arc, time::SystemTime};
 use futures_util::future::join_all;
 use http::request::Parts;
 use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use zeroize::Zeroizing;
 
 use super::{
     FILE_SUFFIX, Minting, Placeholders, Seed, Unavailable,
@@ -18,6 +20,9 @@ use crate::{
     environment::Variables,
     policy::{Credential, Grant, Kind, Permit, Source},
 };
+
+/// A shorter secret, such as `test`, would turn up in any text by chance.
+const DISTINCTIVE: usize = 12;
 
 /// What outlasts a reload.
 pub struct Keeper {
@@ -130,6 +135,23 @@ impl Vault {
     /// Whether `text`, which is bound for the sandbox, would give a secret away.
     pub fn has_secret_in(&self, text: &[u8]) -> bool {
         self.opened.iter().flatten().any(|open| open.sought.is_in(text))
+    }
+
+    /// `text` with the placeholder in the place of each secret that a source gave.
+    pub fn with_placeholders(&self, text: &[u8]) -> Vec<u8> {
+        let mut text = Zeroizing::new(text.to_vec());
+        for (position, open) in self.opened.iter().enumerate() {
+            let supplies = open.iter().flat_map(|open| open.supplies());
+            for material in supplies.filter_map(|supply| supply.read.last()) {
+                for secret in material.secrets().into_iter().map(|it| it.expose_secret().as_bytes())
+                {
+                    if secret.len() >= DISTINCTIVE || secret == *text {
+                        text = replaced(&text, secret, self.placeholders.text(position).as_bytes());
+                    }
+                }
+            }
+        }
+        std::mem::take(&mut text)
     }
 
     /// What to look for in the reply. Take it after the swap, so that it knows what was sent.
@@ -270,11 +292,42 @@ impl Supply {
     }
 }
 
+fn replaced(text: &[u8], old: &[u8], new: &[u8]) -> Zeroizing<Vec<u8>> {
+    let (mut pieces, mut from) = (Vec::new(), 0);
+    for at in memchr::memmem::find_iter(text, old) {
+        pieces.push(&text[from..at]);
+        from = at + old.len();
+    }
+    pieces.push(&text[from..]);
+    Zeroizing::new(pieces.join(new))
+}
+
 fn how_to_provide(service: &str, variables: &[String]) -> String {
     match variables.first() {
         Some(name) => {
             format!("export {name} or {name}{FILE_SUFFIX}, or run `standin secret set {service}`")
         }
         None => format!("run `standin secret set {service}`"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::{Draft, Selection};
+
+    #[tokio::test]
+    async fn a_text_gets_the_placeholder_for_each_secret_but_a_short_one() {
+        let yaml = "credentials:
+          - { service: a, env: LONG, inject: [a.example] }
+          - { service: b, env: SHORT, inject: [b.example] }";
+        let variables =
+            |name: &str| Some(if name == "LONG" { "sk-long-enough" } else { "test" }.to_owned());
+        let mut terms = Draft::from_text("p.yaml", yaml, &variables).terms(&Selection::default());
+        let keeper = Keeper { seed: Seed::random(), on_masked: Arc::new(|_| {}) };
+        let (vault, _) = Vault::open(&keeper, &mut terms.credentials, &variables, None).await;
+        let text = "A=sk-long-enough\r\nB=test C=sk-long-enough";
+        let expected = text.replace("sk-long-enough", vault.placeholders().text(0));
+        assert_eq!(vault.with_placeholders(text.as_bytes()), expected.as_bytes());
     }
 }
