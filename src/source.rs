@@ -274,7 +274,7 @@ impl<'a> Loader<'a> {
 
     /// Notes a problem, so that reading can go on.
     fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
-        result.map_err(|problem| self.draft.problems.push(problem)).ok()
+        self.draft.problems.keep(result)
     }
 
     fn resolve(&self, folder: &Path, typed: &str) -> PathBuf {
@@ -302,7 +302,8 @@ impl<'a> Loader<'a> {
         let draft = &mut self.draft;
         let placed = draft.credentials.iter().map(|placed| &placed.item);
         let all = placed.chain(draft.left_out.iter().map(|(credential, _)| credential));
-        draft.sources = all.clone().map(|credential| credential.source.clone()).collect();
+        let sources = all.clone().flat_map(|it| [Some(&it.source), it.client_secret()]);
+        draft.sources = sources.flatten().cloned().collect();
         draft.secret_variables.extend(all.flat_map(secret_variables));
         for Placed { item: name, place } in &draft.host_variables {
             if draft.secret_variables.contains(name) {
@@ -325,7 +326,8 @@ fn words(listed: &str) -> impl Iterator<Item = &str> {
 }
 
 fn secret_variables(credential: &Credential) -> Vec<String> {
-    [credential.source.variables(), credential.env.clone()].concat()
+    let client = credential.client_secret().map(Source::variables).unwrap_or_default();
+    [credential.source.variables(), credential.env.clone(), client].concat()
 }
 
 fn keep_services(draft: &mut Draft, wanted: &[String]) {
