@@ -3,7 +3,9 @@
 mod ca;
 pub mod hello;
 mod leaves;
+mod records;
 mod roots;
+mod verifier;
 
 use std::sync::{Arc, LazyLock};
 
@@ -12,6 +14,7 @@ use rustls::crypto::CryptoProvider;
 pub use self::{
     ca::{Ca, CaError},
     leaves::Leaves,
+    records::Records,
     roots::Roots,
 };
 

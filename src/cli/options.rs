@@ -58,7 +58,7 @@ pub struct ProxyOptions {
     #[arg(long, value_name = "FILE", env = "STANDIN_UPSTREAM_CA")]
     pub upstream_ca: Vec<PathBuf>,
 
-    /// Send all traffic through this corporate proxy
+    /// Send traffic through this corporate proxy, except to the hosts in NO_PROXY
     #[arg(long, value_name = "URL", env = "STANDIN_UPSTREAM_PROXY", hide_env_values = true)]
     pub upstream_proxy: Option<String>,
 

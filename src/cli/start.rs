@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     credential::{Keeper, Seed},
-    disk,
-    proxy::{Access, Dialer, Generation, Proxy, Setup, health},
+    disk, environment,
+    proxy::{Access, Dialer, Generation, Proxy, Setup, UpstreamProxy, health},
     report::{Audit, AuditTarget, Metrics, Reporter},
     state::AUDIT_LOG,
     tls::{Ca, Leaves, Roots},
@@ -81,7 +81,9 @@ impl ProxyOptions {
 
     /// Builds the proxy and serves its metrics. The caller gives it listeners.
     pub fn start(&self, mut parts: Parts) -> Result<Arc<Proxy>, Failure> {
-        let upstream_proxy = self.upstream_proxy.as_deref().map(str::parse).transpose()?;
+        let upstream_proxy = (self.upstream_proxy.as_deref().map(str::parse).transpose()?).map(
+            |proxy: UpstreamProxy| proxy.except(&proxy_variable("no_proxy").unwrap_or_default()),
+        );
         let metrics = self
             .metrics
             .map(|address| Claimed::new(&Address::Tcp(address), "--metrics"))
@@ -89,7 +91,8 @@ impl ProxyOptions {
         parts.listeners.extend(metrics.as_ref().and_then(|claimed| claimed.address.tcp()));
         let setup = Setup {
             leaves: Leaves::new(parts.ca)?,
-            dialer: Dialer::new(parts.roots.client_config(), upstream_proxy, parts.listeners),
+            dialer: Dialer::new(parts.roots.client_config(), upstream_proxy, parts.listeners)
+                .beside_proxy_variable(proxy_variable("https_proxy").is_some()),
             reporter: parts.reporter,
             access: parts.access,
             token_folder: parts.token_folder,
@@ -102,6 +105,12 @@ impl ProxyOptions {
         }
         Ok(proxy)
     }
+}
+
+/// As curl reads one: in lower case, or else in capitals.
+fn proxy_variable(name: &str) -> Option<String> {
+    let set = |name: &str| environment::var(name).filter(|value| !value.trim().is_empty());
+    set(name).or_else(|| set(&name.to_ascii_uppercase()))
 }
 
 /// Call it once the runtime has ended, when every request has left its line.

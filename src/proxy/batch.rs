@@ -25,8 +25,14 @@ struct Shared<Io> {
     io: Io,
     unsent: BytesMut,
     needs_flush: bool,
-    /// From the end of a turn, for the connection to find in its next.
-    error: Option<io::Error>,
+    progress: Progress,
+}
+
+/// How often bytes have moved.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub reads: u64,
+    pub writes: u64,
 }
 
 impl<Io: AsyncWrite + Unpin> Batched<Io> {
@@ -35,7 +41,7 @@ impl<Io: AsyncWrite + Unpin> Batched<Io> {
             io,
             unsent: BytesMut::new(),
             needs_flush: false,
-            error: None,
+            progress: Progress::default(),
         }));
         (Self(shared.clone()), Self(shared))
     }
@@ -50,30 +56,32 @@ impl<Io: AsyncWrite + Unpin> Batched<Io> {
         cx: &mut Context<'_>,
     ) -> Poll<F::Output> {
         let outcome = Pin::new(connection).poll(cx);
-        let mut shared = self.0.lock();
-        if let Poll::Ready(Err(error)) = shared.poll_send(cx) {
-            (shared.error, shared.needs_flush) = (Some(error), false);
-            cx.waker().wake_by_ref();
-        }
+        let _ = self.0.lock().poll_send(cx);
         outcome
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.0.lock().progress
     }
 }
 
 impl<Io: AsyncWrite + Unpin> Shared<Io> {
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    /// What cannot be written is dropped. The peer has closed, and reading finds that out, but
+    /// only after its last replies and its GOAWAY, which an error here would lose.
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if !self.needs_flush {
-            return Poll::Ready(Ok(()));
+            return Poll::Ready(());
         }
-        while !self.unsent.is_empty() {
-            match ready!(Pin::new(&mut self.io).poll_write(cx, &self.unsent))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written => self.unsent.advance(written),
-            }
+        while !self.unsent.is_empty()
+            && let Ok(written @ 1..) = ready!(Pin::new(&mut self.io).poll_write(cx, &self.unsent))
+        {
+            self.unsent.advance(written);
+            self.progress.writes += 1;
         }
         self.unsent = BytesMut::new();
-        ready!(Pin::new(&mut self.io).poll_flush(cx))?;
+        let _ = ready!(Pin::new(&mut self.io).poll_flush(cx));
         self.needs_flush = false;
-        Poll::Ready(Ok(()))
+        Poll::Ready(())
     }
 }
 
@@ -83,7 +91,10 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Batched<Io> {
         cx: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0.lock().io).poll_read(cx, into)
+        let mut shared = self.0.lock();
+        let read = ready!(Pin::new(&mut shared.io).poll_read(cx, into));
+        shared.progress.reads += 1;
+        Poll::Ready(read)
     }
 }
 
@@ -103,7 +114,7 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Batched<Io> {
     ) -> Poll<io::Result<usize>> {
         let mut shared = self.0.lock();
         if shared.unsent.len() == MAX_BATCH {
-            ready!(shared.poll_send(cx))?;
+            ready!(shared.poll_send(cx));
         }
         let (before, unsent) = (shared.unsent.len(), &mut shared.unsent);
         unsent.reserve(MAX_BATCH - before);
@@ -119,12 +130,12 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Batched<Io> {
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(self.0.lock().error.take().map_or(Ok(()), Err))
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut shared = self.0.lock();
-        ready!(shared.poll_send(cx))?;
+        ready!(shared.poll_send(cx));
         Pin::new(&mut shared.io).poll_shutdown(cx)
     }
 }

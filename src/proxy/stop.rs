@@ -1,6 +1,6 @@
 //! Why a request went no further, and the reply that says so.
 
-use std::fmt::Display;
+use std::{fmt::Display, ops::Deref};
 
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
@@ -18,12 +18,30 @@ pub const REASON_HEADER: &str = "x-standin-reason";
 #[derive(Debug, Clone)]
 pub enum Stop {
     Refused(Box<Refusal>),
-    Failed(Failure, String),
+    Failed(Failure, Cause),
+}
+
+/// What went wrong, in words.
+#[derive(Debug, Clone)]
+pub struct Cause {
+    message: Box<str>,
+    /// Where more is known than the failure's own fix says.
+    fix: Option<&'static str>,
+}
+
+impl Deref for Cause {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.message
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Failure {
     BadRequest,
+    TargetTooLong,
+    HeadTooLarge,
     ClientNotAllowed,
     ClientTokenRequired,
     ClientTls,
@@ -34,19 +52,28 @@ pub enum Failure {
     ConnectTimeout,
     UpstreamProxy,
     Tls,
+    NoCommonProtocol,
     Upstream,
     UnscannableReply,
 }
 
 impl Failure {
     pub fn because(self, cause: impl Display) -> Stop {
-        Stop::Failed(self, cause.to_string())
+        Stop::Failed(self, Cause { message: cause.to_string().into(), fix: None })
     }
 
     /// Its code and status, and what the person can do about it.
     fn describe(self) -> (&'static str, u16, Option<&'static str>) {
         match self {
-            Self::BadRequest => ("bad_request", 400, None),
+            Self::BadRequest => {
+                ("bad_request", 400, Some("correct what the client sends: no rule can allow this"))
+            }
+            Self::TargetTooLong => {
+                ("bad_request", 414, Some("keep the URL under 64 KiB, or send its data as a body"))
+            }
+            Self::HeadTooLarge => {
+                ("bad_request", 431, Some("send at most 100 headers, and 128 KiB of them"))
+            }
             Self::ClientNotAllowed => {
                 ("client_not_allowed", 403, Some("add the client's address to --allow-from"))
             }
@@ -75,6 +102,11 @@ impl Failure {
                 502,
                 Some("if a private CA signs that host, pass --upstream-ca FILE"),
             ),
+            Self::NoCommonProtocol => (
+                "tls_failed",
+                502,
+                Some("if that host does not speak HTTP, mark it `tunnel: true`"),
+            ),
             Self::Upstream => ("upstream_failed", 502, None),
             Self::UnscannableReply => ("unscannable_reply", 502, None),
         }
@@ -88,6 +120,14 @@ impl From<Refusal> for Stop {
 }
 
 impl Stop {
+    /// Gives a failure this fix in place of its usual one.
+    pub fn mended_by(mut self, fix: &'static str) -> Self {
+        if let Self::Failed(_, cause) = &mut self {
+            cause.fix = Some(fix);
+        }
+        self
+    }
+
     pub fn message(&self) -> &str {
         match self {
             Self::Refused(refusal) => &refusal.message,
@@ -124,12 +164,12 @@ impl Stop {
                 entry.rule.clone_from(&refusal.rule);
                 entry.stopped(Decision::Deny, self.code(), &refusal.message, refusal.fix.clone());
             }
-            Self::Failed(failure, message) => {
+            Self::Failed(failure, cause) => {
                 let (code, status, fix) = failure.describe();
                 if matches!(status, 502 | 504) {
                     entry.upstream_failed(code);
                 }
-                entry.stopped(Decision::Error, code, message, fix.map(str::to_owned));
+                entry.stopped(Decision::Error, code, cause, cause.fix.or(fix).map(str::to_owned));
             }
         }
     }
@@ -174,7 +214,9 @@ impl Stop {
                 );
             }
             // A fault of the network may pass, so SDKs are left to retry it.
-            Self::Failed(failure, _) if status.is_server_error() && *failure != Failure::Tls => {}
+            Self::Failed(failure, _)
+                if status.is_server_error()
+                    && !matches!(failure, Failure::Tls | Failure::NoCommonProtocol) => {}
             _ => drop(headers.insert("x-should-retry", HeaderValue::from_static("false"))),
         }
         reply

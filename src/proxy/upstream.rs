@@ -1,12 +1,15 @@
 //! Everything on the far side: the one dialer, the pool, and HTTP towards origins.
 
+mod bypass;
 mod corporate;
 mod dial;
 mod download;
 mod held;
 mod http1;
 mod http2;
+mod lookup;
 mod pool;
+mod pulse;
 mod upload;
 
 use std::{io, net::IpAddr, time::Duration};
@@ -48,9 +51,22 @@ pub type Switched = Either<Link, hyper_util::rt::TokioIo<hyper::upgrade::Upgrade
 
 /// Why an attempt gave no reply.
 enum Setback {
-    /// The origin cannot have acted on the request, or may do so twice. The body is whole.
-    Retry(Upload, String),
+    /// The origin cannot have acted on the request, or may do so twice. The body is there if it
+    /// is still whole.
+    Retry(Rebuff, Option<Upload>, String),
     Final(Stop),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rebuff {
+    /// The stream was refused, or the connection was lost.
+    Failed,
+    /// A GOAWAY turned away the first request of its connection.
+    FirstTurnedAway,
+    /// A GOAWAY turned away a later one, as is routine.
+    TurnedAway,
+    /// RFC 9113 7.
+    Http1Required,
 }
 
 fn failed(target: &Authority, cause: impl std::fmt::Display) -> Stop {

@@ -11,11 +11,14 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use futures_util::FutureExt;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::{TcpStream, UnixStream},
 };
 use tokio_util::{either::Either, io::poll_read_buf};
+
+use crate::tls::Records;
 
 const READ_AHEAD: usize = 64 << 10;
 
@@ -25,11 +28,27 @@ pub struct Wire {
     socket: Socket,
     buffer: Vec<u8>,
     consumed: usize,
+    records: Option<Records>,
 }
 
 impl Wire {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, buffer: Vec::new(), consumed: 0 }
+        Self { socket, buffer: Vec::new(), consumed: 0, records: None }
+    }
+
+    /// From here on it carries TLS, and an end inside a record is an error of its own kind.
+    /// rustls reports that just as it does a missing close_notify, which many servers omit.
+    pub fn follow_records(&mut self) {
+        self.records = Some(Records::default());
+    }
+
+    /// Whether the peer has closed or reset its end, whatever is still unread.
+    pub fn has_peer_left(&self) -> bool {
+        let readiness = match &self.socket {
+            Either::Left(tcp) => tcp.ready(Interest::READABLE).now_or_never(),
+            Either::Right(unix) => unix.ready(Interest::READABLE).now_or_never(),
+        };
+        matches!(readiness, Some(Ok(ready)) if ready.is_read_closed())
     }
 
     pub fn tcp(&self) -> Option<&TcpStream> {
@@ -81,14 +100,8 @@ impl Wire {
         self.consume(0);
         read
     }
-}
 
-impl AsyncRead for Wire {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        into: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
+    fn poll_take(&mut self, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if self.buffer.is_empty() {
             if into.remaining() >= READ_AHEAD / 2 {
                 return Pin::new(&mut self.socket).poll_read(cx, into);
@@ -98,6 +111,27 @@ impl AsyncRead for Wire {
         let count = self.unread().len().min(into.remaining());
         into.put_slice(&self.unread()[..count]);
         self.consume(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let start = into.filled().len();
+        ready!(self.poll_take(cx, into))?;
+        match (&mut self.records, &into.filled()[start..]) {
+            (Some(records), []) if records.is_inside_one() && into.remaining() > 0 => {
+                return Poll::Ready(Err(io::Error::other(
+                    "the connection ended inside a TLS record",
+                )));
+            }
+            (Some(records), read) => records.pass(read),
+            (None, _) => {}
+        }
         Poll::Ready(Ok(()))
     }
 }

@@ -10,7 +10,7 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 
-use super::provider;
+use super::{provider, verifier::Verifier};
 use crate::disk;
 
 const MAX_BUNDLE: u64 = 4 << 20;
@@ -23,12 +23,17 @@ pub struct RootsError {
 }
 
 #[derive(Default)]
-pub struct Roots(Vec<CertificateDer<'static>>);
+pub struct Roots {
+    all: Vec<CertificateDer<'static>>,
+    /// How many of those, at the start, are the system's.
+    system: usize,
+}
 
 impl Roots {
     /// The system's roots, and those in `extra`.
     pub fn load(extra: &[PathBuf]) -> Result<Self, RootsError> {
         let mut all = rustls_native_certs::load_native_certs().certs;
+        let system = all.len();
         for path in extra {
             all.extend(read(path).map_err(|cause| RootsError { path: path.clone(), cause })?);
         }
@@ -37,21 +42,27 @@ impl Roots {
                 "no root certificates were found, so no HTTPS host can be verified: install ca-certificates, or pass --upstream-ca"
             );
         }
-        Ok(Self(all))
+        Ok(Self { all, system })
     }
 
     pub fn certificates(&self) -> &[CertificateDer<'static>] {
-        &self.0
+        &self.all
     }
 
     /// It offers no protocol; the dialer picks those for each connection.
     pub fn client_config(&self) -> Arc<ClientConfig> {
         let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(self.0.iter().map(|der| CertificateDer::from(&**der)));
+        store.add_parsable_certificates(self.all.iter().map(|der| CertificateDer::from(&**der)));
         let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("the default provider has the default versions");
-        Arc::new(config.with_root_certificates(store).with_no_client_auth())
+        let config = match &self.all[self.system..] {
+            [] => config.with_root_certificates(store),
+            named => config
+                .dangerous()
+                .with_custom_certificate_verifier(Verifier::new(store, named.to_vec())),
+        };
+        Arc::new(config.with_no_client_auth())
     }
 }
 

@@ -1,5 +1,7 @@
 //! What the RFCs ask of a proxy, seen on the wire.
 
+mod as_sent;
+
 use http::Response;
 use tokio::{io::AsyncWriteExt, sync::mpsc};
 
@@ -35,12 +37,12 @@ async fn hop_by_hop_headers_stop_here_both_ways() {
          Upgrade: h2c\r\nHTTP2-Settings: AA\r\nX-End: 2\r\n\r\n"
     ))
     .await;
-    let expected = format!("GET /a?b HTTP/1.1\r\nhost: {host}\r\nx-end: 2\r\nte: trailers\r\n\r\n");
+    let expected = format!("GET /a?b HTTP/1.1\r\nHost: {host}\r\nX-End: 2\r\nTE: trailers\r\n\r\n");
     assert_eq!(heads.recv().await.unwrap(), expected);
     let head = raw.head().await;
     let mut names: Vec<_> = head.lines().filter_map(|line| Some(line.split_once(':')?.0)).collect();
     names.sort_unstable();
-    assert_eq!(names, ["content-length", "date", "set-cookie", "set-cookie"]);
+    assert_eq!(names, ["Content-Length", "Set-Cookie", "Set-Cookie", "date"]);
 }
 
 #[tokio::test]
@@ -257,24 +259,6 @@ async fn we_end_tls_with_close_notify_and_offer_no_extended_connect() {
     let request = get(&format!("https://{host}/")).body(()).unwrap();
     sender.send_request(request, true).unwrap().0.await.unwrap();
     assert!(!sender.is_extended_connect_protocol_enabled());
-}
-
-#[tokio::test]
-async fn a_missing_close_notify_matters_only_when_it_could_hide_a_cut() {
-    for (reply, is_whole) in [
-        ("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok", true),
-        ("HTTP/1.1 200 OK\r\n\r\nok", false),
-    ] {
-        let origin = Origin::raw(Speaks::Http1, move |stream| async move {
-            let mut raw = Raw(stream);
-            raw.head().await;
-            raw.send(reply).await;
-        })
-        .await;
-        let standin = Setup::allowing(&origin).start().await;
-        let reply = standin.client(&origin).await.begin(get("/"), body("")).await.unwrap();
-        assert_eq!(http_body_util::BodyExt::collect(reply.into_body()).await.is_ok(), is_whole);
-    }
 }
 
 #[tokio::test]

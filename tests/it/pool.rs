@@ -1,5 +1,7 @@
 //! Connections to an HTTP/2 origin: its stream limit, GOAWAY, and refused streams.
 
+mod harm;
+
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::SeqCst},
@@ -84,7 +86,7 @@ async fn after_a_goaway_running_streams_finish_and_new_ones_use_a_new_connection
     .await;
     let standin = Setup::allowing(&origin).start().await;
     let (feed, upload) = crate::harness::fed_body();
-    let mut slow = standin.client(&origin).await;
+    let mut slow = standin.client_of(&origin.authority(), Speaks::Http2).await;
     let others = async {
         feed.send(data("begun before, ")).await.unwrap();
         let mut client = standin.client(&origin).await;

@@ -1,5 +1,7 @@
 //! Tunnels, WebSockets, and the corporate proxy.
 
+mod dialling;
+
 use base64::prelude::*;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -22,7 +24,7 @@ pub async fn websocket_origin() -> Origin {
     Origin::raw(Speaks::Http2, async |stream| {
         let mut raw = Raw(stream);
         let head = raw.head().await;
-        if !(head.contains(SECRET) && head.contains("upgrade: websocket") && head.contains("connection: Upgrade")) {
+        if !(head.contains(SECRET) && head.contains("Upgrade: websocket") && head.contains("Connection: Upgrade")) {
             return raw.send("HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n").await;
         }
         raw.send("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: x\r\n\r\nfirst").await;
@@ -98,8 +100,8 @@ async fn a_websocket_gets_the_secret_in_its_handshake_and_then_passes_untouched(
         upgrade(&standin, &host, &format!("Authorization: {}\r\n", standin.bearer())).await;
     assert!(
         head.starts_with("HTTP/1.1 101")
-            && head.contains("upgrade: websocket")
-            && head.contains("sec-websocket-accept: x"),
+            && head.contains("Upgrade: websocket")
+            && head.contains("Sec-WebSocket-Accept: x"),
         "{head}"
     );
     assert_eq!(raw.exactly(5).await, "first");
@@ -127,12 +129,15 @@ async fn all_traffic_uses_the_corporate_proxy_whose_password_goes_nowhere_else()
     };
     let check = |standin: &Standin, corporate: &Corporate, target: &str| {
         let authorization = BASE64_STANDARD.encode("staff:p@ss-word");
-        assert_eq!(
-            corporate.heads(),
-            [format!(
+        let expected = match target.strip_suffix(":80") {
+            Some(host) => format!(
+                "GET http://{host}/ HTTP/1.1\r\nhost: {host}\r\nproxy-authorization: Basic {authorization}\r\n\r\n"
+            ),
+            None => format!(
                 "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\nProxy-Authorization: Basic {authorization}\r\n\r\n"
-            )]
-        );
+            ),
+        };
+        assert_eq!(corporate.heads(), [expected]);
         assert!(!standin.shared("env").contains("ss-word") && !standin.log().contains("ss-word"));
     };
     for (speaks, url, target) in [

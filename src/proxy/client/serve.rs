@@ -1,5 +1,11 @@
 //! Speaks HTTP to a client, with every one of hyper's limits set on purpose.
 
+mod frames;
+mod hpack;
+mod huffman;
+mod lines;
+mod target;
+
 use std::{
     convert::Infallible,
     pin::Pin,
@@ -10,20 +16,25 @@ use std::{
     time::Duration,
 };
 
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, Version};
 use http_body_util::Full;
 use hyper::{
-    body::Incoming,
+    body::{Body, Incoming},
+    ext::ReasonPhrase,
     server::conn::{http1, http2},
     service::service_fn,
 };
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::timeout,
 };
 
+use self::{
+    frames::Frames,
+    lines::{Follower, Lines, Stream},
+};
 use super::connect::{self, Next};
 use crate::{
     proxy::{
@@ -43,6 +54,8 @@ pub const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long a client that is still sending gets to read our reply, which a reset would erase.
 const LINGER: Duration = Duration::from_secs(2);
+const ENCODE_TARGET: &str =
+    "have the client send valid HTTP, with spaces and control characters in a URL percent-encoded";
 const MAX_STREAMS: u32 = 256;
 const STREAM_WINDOW: u32 = 1 << 20;
 
@@ -66,9 +79,14 @@ impl Session {
 
     async fn answer(
         self: Arc<Self>,
-        request: Request<Incoming>,
+        mut request: Request<Incoming>,
     ) -> Result<Response<Reply>, Infallible> {
         self.has_requests.store(true, Relaxed);
+        if request.version() == Version::HTTP_2 && !hpack::restore(&mut request) {
+            let why = "the request is malformed: its target is not a path of under 64 KiB";
+            let stop = Failure::BadRequest.because(why).mended_by(ENCODE_TARGET);
+            return Ok(Reply::stopped(&stop, self.unread_entry()));
+        }
         let route = |request| self.route(request);
         let (reply, next) = match &self.proxy.clearance {
             None => route(request).await,
@@ -78,6 +96,13 @@ impl Session {
             *self.next.lock() = next;
         }
         Ok(reply)
+    }
+
+    /// For a request that could not be read.
+    fn unread_entry(&self) -> Box<Entry> {
+        let mut entry = Entry::new(self.proxy.reporter(), None);
+        entry.target = self.via.target().cloned();
+        entry
     }
 
     async fn route(&self, request: Request<Incoming>) -> (Response<Reply>, Option<Next>) {
@@ -102,18 +127,19 @@ pub enum Ending {
     Upgraded(Next, Vec<u8>),
 }
 
-pub async fn http1<Io: AsyncRead + AsyncWrite + Unpin>(
-    session: &Arc<Session>,
-    io: &mut Io,
-) -> Ending {
+pub async fn http1<Io: Stream>(session: &Arc<Session>, io: &mut Io) -> Ending {
     let is_inside = matches!(session.via, Via::Inside { .. });
-    let service = service_fn(|request| Box::pin(session.clone().answer(request)));
+    let follower = Follower::default();
+    let service = service_fn(|request: Request<Incoming>| {
+        follower.answering(!request.body().is_end_stream());
+        Box::pin(session.clone().answer(request))
+    });
     // `half_close` stays off: with it, a client that has gone is not noticed until the next write.
     let mut connection = Box::new(
-        (http1::Builder::new().timer(TokioTimer::new()))
+        (http1::Builder::new().timer(follower.clone()).preserve_header_case(true))
             .header_read_timeout(if is_inside { IDLE_TIMEOUT } else { OPENING_TIMEOUT })
             .max_header_size(MAX_HEAD)
-            .serve_connection(TokioIo::new(&mut *io), service),
+            .serve_connection(TokioIo::new(Lines::new(io, follower.clone())), service),
     );
     let outcome = match session.proxy.draining.run_until_cancelled(&mut *connection).await {
         Some(outcome) => outcome,
@@ -122,18 +148,17 @@ pub async fn http1<Io: AsyncRead + AsyncWrite + Unpin>(
             (&mut *connection).await
         }
     };
-    let early_bytes = connection.into_parts().read_buf.to_vec();
+    let (early_bytes, withheld) = {
+        let parts = connection.into_parts();
+        let lines = parts.io.inner();
+        ([&parts.read_buf[..], &lines.unread].concat(), lines.withheld)
+    };
     let next = session.next.lock().take();
     match (outcome, next) {
         (Ok(()), Some(next)) => return Ending::Upgraded(next, early_bytes),
         (Ok(()), None) => {}
         (Err(error), _) if error.is_parse() => {
-            // hyper has sent its own bare 400, 414 or 431.
-            let mut entry = Entry::new(session.proxy.reporter(), None);
-            entry.target = session.via.target().cloned();
-            Failure::BadRequest
-                .because(format!("a request is malformed: {error}"))
-                .record(&mut entry);
+            Box::pin(refuse_head(session, io, error, withheld)).await
         }
         (Err(error), _) if error.is_user() => return Ending::Aborted,
         (Err(_), _) => return Ending::Closed,
@@ -149,7 +174,7 @@ pub async fn http2<Io: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
     io: Io,
 ) {
     let service = service_fn(|request| Box::pin(session.clone().answer(request)));
-    let (io, batch) = Batched::pair(io);
+    let (io, batch) = Batched::pair(Frames::new(io));
     // With a window for every stream at once, one stalled upload holds up no other.
     let mut connection = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(MAX_STREAMS)
@@ -174,6 +199,34 @@ pub async fn http2<Io: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
             }
         }
     }
+}
+
+/// Answers and records a head that hyper could not read, with the status that hyper chose.
+async fn refuse_head(
+    session: &Session,
+    io: &mut impl Stream,
+    error: hyper::Error,
+    status: Option<[u8; 3]>,
+) {
+    let why = format!("a request is malformed: {error}");
+    let stop = match status.as_ref() {
+        Some(b"414") => Failure::TargetTooLong.because(why),
+        Some(b"431") => Failure::HeadTooLarge.because(why),
+        _ => Failure::BadRequest.because(why).mended_by(ENCODE_TARGET),
+    };
+    if status.is_none() {
+        return stop.record(&mut session.unread_entry());
+    }
+    let (head, body) = stop.answer(&mut session.unread_entry()).into_parts();
+    let mut reply = format!("HTTP/1.1 {} ", head.status.as_str()).into_bytes();
+    reply.extend(head.extensions.get().map_or(&[][..], ReasonPhrase::as_bytes));
+    for (name, value) in &head.headers {
+        reply.extend([b"\r\n", name.as_str().as_bytes(), b": ", value.as_bytes()].concat());
+    }
+    reply
+        .extend(format!("\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len()).bytes());
+    reply.extend(body);
+    let _ = timeout(LINGER, async { io.write_all(&reply).await.and(io.shutdown().await) }).await;
 }
 
 /// Answers the first request of a client that may not stay.

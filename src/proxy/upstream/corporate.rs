@@ -1,16 +1,19 @@
-//! A corporate proxy. All traffic goes through it by CONNECT, so its credentials are on no request
-//! that an origin sees.
+//! A corporate proxy. Plain HTTP goes to it as a request with an absolute URL, since most allow
+//! CONNECT only to port 443. All else goes by CONNECT.
 
-use std::str::FromStr;
+use std::{fmt::Display, io, str::FromStr};
 
 use base64::prelude::*;
+use http::{
+    HeaderValue, Request, Response, StatusCode, Uri, header::PROXY_AUTHORIZATION, uri::Scheme,
+};
 use percent_encoding::percent_decode_str;
-use secrecy::{ExposeSecret, SecretString};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 use tokio_util::either::Either;
 use url::Url;
 use zeroize::Zeroizing;
 
+use super::bypass::Bypass;
 use crate::{
     policy::Authority,
     proxy::{
@@ -22,8 +25,8 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct UpstreamProxy {
     address: String,
-    /// A whole header line, or nothing.
-    authorization: SecretString,
+    authorization: Option<HeaderValue>,
+    bypass: Bypass,
 }
 
 /// It does not repeat the URL, which may hold a password.
@@ -45,39 +48,92 @@ impl FromStr for UpstreamProxy {
             format!("{}:{}", url.host_str().ok_or(BadProxyUrl)?, url.port().unwrap_or(80));
         let pair = Zeroizing::new(format!("{}:{}", url.username(), url.password().unwrap_or("")));
         let authorization = match pair.as_str() {
-            ":" => String::new(),
+            ":" => None,
             pair => {
                 let decoded = Zeroizing::new(percent_decode_str(pair).collect::<Vec<_>>());
-                format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(&*decoded))
+                let basic = format!("Basic {}", BASE64_STANDARD.encode(&*decoded));
+                let mut value = HeaderValue::try_from(basic).map_err(|_| BadProxyUrl)?;
+                value.set_sensitive(true);
+                Some(value)
             }
         };
-        Ok(Self { address, authorization: authorization.into() })
+        Ok(Self { address, authorization, bypass: Bypass::default() })
     }
 }
 
 impl UpstreamProxy {
+    /// The same proxy, but not for the hosts in a `NO_PROXY` list.
+    pub fn except(self, no_proxy: &str) -> Self {
+        Self { bypass: Bypass::parse(no_proxy), ..self }
+    }
+
+    pub(super) fn serves(&self, target: &Authority) -> bool {
+        !self.bypass.covers(target)
+    }
+
     /// The person named this address, so it is not vetted.
+    pub(super) async fn dial(&self, target: &Authority) -> Result<Wire, Stop> {
+        let stream = TcpStream::connect(&self.address).await;
+        Ok(Wire::new(Either::Left(stream.map_err(|error| failed(target, error))?)))
+    }
+
     pub(super) async fn connect(&self, target: &Authority) -> Result<Wire, Stop> {
-        let failed = |cause: String| {
-            Failure::UpstreamProxy
-                .because(format!("the corporate proxy did not connect to {target}: {cause}"))
-        };
+        let mut wire = self.dial(target).await?;
+        let mut request =
+            Zeroizing::new(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes());
+        if let Some(value) = &self.authorization {
+            request.extend(
+                [b"Proxy-Authorization: ", value.as_bytes(), b"\r\n"].into_iter().flatten(),
+            );
+        }
+        request.extend(b"\r\n");
         let attempt = async {
-            let mut wire = Wire::new(Either::Left(TcpStream::connect(&self.address).await?));
-            let authorization = self.authorization.expose_secret();
-            let request = Zeroizing::new(format!(
-                "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{authorization}\r\n"
-            ));
-            wire.write_all(request.as_bytes()).await?;
-            let (length, status) = wire.peek(read_status).await?.map_err(std::io::Error::other)?;
-            wire.consume(length);
-            std::io::Result::Ok((wire, status))
+            wire.write_all(&request).await?;
+            wire.peek(read_status).await?.map_err(io::Error::other)
         };
-        match attempt.await.map_err(|error| failed(error.to_string()))? {
-            (wire, 200..=299) => Ok(wire),
-            (_, status) => Err(failed(format!("it answered {status}"))),
+        match attempt.await.map_err(|error| failed(target, error))? {
+            (length, 200..=299) => {
+                wire.consume(length);
+                Ok(wire)
+            }
+            (_, status) => Err(failed(target, format!("it answered {status}"))),
         }
     }
+
+    /// Makes a request for an origin into one for this proxy. Its URL names the target that was
+    /// judged, however the client spelt that.
+    pub(super) fn address<B>(
+        &self,
+        request: &mut Request<B>,
+        target: &Authority,
+    ) -> Result<(), Stop> {
+        let authority = target.to_string();
+        let path = request.uri().path_and_query().filter(|path| *path != "*");
+        let url = (Uri::builder().scheme(Scheme::HTTP))
+            .authority(authority.strip_suffix(":80").unwrap_or(&authority))
+            .path_and_query(path.map_or("/", |path| path.as_str()));
+        *request.uri_mut() = url.build().map_err(|error| failed(target, error))?;
+        if let Some(value) = &self.authorization {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, value.clone());
+        }
+        Ok(())
+    }
+}
+
+/// Keeps the proxy's own errors from the sandbox: Squid's pages quote the request, password and all.
+pub(super) fn check_reply<B>(reply: &Response<B>, target: &Authority) -> Result<(), Stop> {
+    let status = reply.status();
+    if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+        || reply.headers().contains_key("x-squid-error")
+    {
+        return Err(failed(target, format!("it answered {}", status.as_u16())));
+    }
+    Ok(())
+}
+
+fn failed(target: &Authority, cause: impl Display) -> Stop {
+    Failure::UpstreamProxy
+        .because(format!("the corporate proxy did not connect to {target}: {cause}"))
 }
 
 /// The length and status of a reply's head, once it is whole.

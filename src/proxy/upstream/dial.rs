@@ -3,20 +3,20 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs, UdpSocket},
+    net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket},
     sync::Arc,
     time::Duration,
 };
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::{net::TcpStream, sync::Semaphore, time::timeout};
+use rustls::{AlertDescription, CertificateError, ClientConfig, pki_types::ServerName};
+use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
-use super::{Link, UpstreamProxy};
+use super::{Link, UpstreamProxy, lookup::Lookups};
 use crate::{
-    policy::{HOST_LOOPBACK, Permit, Reason, Refusal, Vetted},
+    policy::{Authority, HOST_LOOPBACK, Permit, Reason, Refusal, Vetted},
     proxy::{
         stop::{Failure, Stop},
         wire::Wire,
@@ -24,11 +24,10 @@ use crate::{
 };
 
 /// For the look-up, the connection and TLS together. Nothing after them has a deadline.
-pub const SETUP_TIMEOUT: Duration = Duration::from_secs(20);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(20);
 /// RFC 8305 5.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
-/// Each look-up holds a thread that cannot be cancelled.
-const MAX_LOOKUPS: usize = 32;
+const USE_UPSTREAM_PROXY: &str = "HTTPS_PROXY is set, which standin does not follow: if hosts must be reached through that proxy, pass it as --upstream-proxy";
 
 /// The outside world. Tests put their own in its place.
 pub trait Network: Send + Sync {
@@ -37,18 +36,12 @@ pub trait Network: Send + Sync {
 }
 
 struct System {
-    lookups: Arc<Semaphore>,
+    lookups: Arc<Lookups>,
 }
 
 impl Network for System {
     fn resolve(&self, name: &str) -> BoxFuture<'static, io::Result<Vec<IpAddr>>> {
-        let (name, lookups) = (name.to_owned(), self.lookups.clone());
-        Box::pin(async move {
-            let turn = lookups.acquire_owned().await;
-            let found = tokio::task::spawn_blocking(move || ((name, 0).to_socket_addrs(), turn).0)
-                .await??;
-            Ok(found.map(|address| address.ip()).collect())
-        })
+        Box::pin(self.lookups.clone().resolve(name.to_owned()))
     }
 
     fn connect(&self, address: Vetted) -> BoxFuture<'static, io::Result<TcpStream>> {
@@ -60,6 +53,8 @@ pub struct Dialer {
     network: Box<dyn Network>,
     tls: Arc<ClientConfig>,
     upstream_proxy: Option<UpstreamProxy>,
+    /// Whether other tools on this machine are told to use a proxy.
+    has_proxy_variable: bool,
     own_listeners: Vec<SocketAddr>,
 }
 
@@ -69,8 +64,13 @@ impl Dialer {
         upstream_proxy: Option<UpstreamProxy>,
         own_listeners: Vec<SocketAddr>,
     ) -> Self {
-        let network = Box::new(System { lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)) });
-        Self { network, tls, upstream_proxy, own_listeners }
+        let network = Box::new(System { lookups: Lookups::system() });
+        Self { network, tls, upstream_proxy, has_proxy_variable: false, own_listeners }
+    }
+
+    /// If `HTTPS_PROXY` is set, a dial that fails says how to use that proxy.
+    pub fn beside_proxy_variable(self, is_set: bool) -> Self {
+        Self { has_proxy_variable: is_set, ..self }
     }
 
     /// The same dialer, with something between it and its network.
@@ -85,39 +85,79 @@ impl Dialer {
         permit: &Permit<'_>,
         protocols: &[&[u8]],
     ) -> Result<(Link, Option<IpAddr>), Stop> {
+        self.in_time(permit.target(), self.open(permit, protocols)).await
+    }
+
+    /// Bounds all that comes before a request can be sent.
+    pub(super) async fn in_time<T>(
+        &self,
+        target: &Authority,
+        setup: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
+        let late =
+            |_| Failure::ConnectTimeout.because(format!("connecting to {target} took too long"));
+        let is_proxy_unused = self.has_proxy_variable && self.upstream_proxy.is_none();
+        timeout(SETUP_TIMEOUT, setup).await.map_err(late).flatten().map_err(|stop| match stop {
+            Stop::Failed(Failure::Dns | Failure::Connect | Failure::ConnectTimeout, _)
+                if is_proxy_unused && target.host.as_str() != HOST_LOOPBACK =>
+            {
+                stop.mended_by(USE_UPSTREAM_PROXY)
+            }
+            stop => stop,
+        })
+    }
+
+    /// As `dial`, with no deadline.
+    pub(super) async fn open(
+        &self,
+        permit: &Permit<'_>,
+        protocols: &[&[u8]],
+    ) -> Result<(Link, Option<IpAddr>), Stop> {
         let target = permit.target();
-        let dialled = timeout(SETUP_TIMEOUT, async {
-            let (wire, address) = self.connect(permit).await?;
-            if let Some(tcp) = wire.tcp() {
-                let _ = tcp.set_nodelay(true).and_then(|()| super::keep_alive(tcp));
-            }
-            if !permit.tls() {
-                return Ok((Either::Left(wire), address));
-            }
-            let failed = |cause: &dyn std::fmt::Display| {
-                Failure::Tls.because(format!("no verified TLS with {target}: {cause}"))
-            };
-            let name = ServerName::try_from(target.host.as_str().to_owned())
-                .map_err(|error| failed(&error))?;
-            let connector = TlsConnector::from(self.tls.clone());
-            let handshake = connector
-                .with_alpn(protocols.iter().map(|name| name.to_vec()).collect())
-                .connect(name, wire);
-            Ok((Either::Right(Box::new(handshake.await.map_err(|error| failed(&error))?)), address))
-        });
-        dialled.await.map_err(|_| {
-            Failure::ConnectTimeout.because(format!("connecting to {target} took too long"))
-        })?
+        let (mut wire, address) = self.connect(permit).await?;
+        tune(&wire);
+        if !permit.tls() {
+            return Ok((Either::Left(wire), address));
+        }
+        let name = ServerName::try_from(target.host.as_str().to_owned())
+            .map_err(|error| tls_failed(target, &io::Error::other(error)))?;
+        wire.follow_records();
+        let connector = TlsConnector::from(self.tls.clone());
+        let handshake = connector
+            .with_alpn(protocols.iter().map(|name| name.to_vec()).collect())
+            .connect(name, wire);
+        let stream = handshake.await.map_err(|error| tls_failed(target, &error))?;
+        Ok((Either::Right(Box::new(stream)), address))
+    }
+
+    /// A connection to the corporate proxy itself, if that is to forward the permit's plain HTTP.
+    pub(super) async fn open_forwarder(
+        &self,
+        permit: &Permit<'_>,
+    ) -> Result<Option<(Link, Box<UpstreamProxy>)>, Stop> {
+        let Some(proxy) = self.proxy_for(permit)?.filter(|_| !permit.tls()) else {
+            return Ok(None);
+        };
+        let wire = proxy.dial(permit.target()).await?;
+        tune(&wire);
+        Ok(Some((Either::Left(wire), Box::new(proxy.clone()))))
+    }
+
+    fn proxy_for(&self, permit: &Permit<'_>) -> Result<Option<&UpstreamProxy>, Refusal> {
+        let target = permit.target();
+        let proxy = (self.upstream_proxy.as_ref())
+            .filter(|proxy| target.host.as_str() != HOST_LOOPBACK && proxy.serves(target));
+        // The corporate proxy resolves names, so only what is known without DNS can be vetted.
+        if let Some(ip) = proxy.and(target.host.known_ip()) {
+            self.vet(permit, ip)?;
+        }
+        Ok(proxy)
     }
 
     async fn connect(&self, permit: &Permit<'_>) -> Result<(Wire, Option<IpAddr>), Stop> {
         let target = permit.target();
         let name = target.host.as_str();
-        if let Some(proxy) = self.upstream_proxy.as_ref().filter(|_| name != HOST_LOOPBACK) {
-            // The corporate proxy resolves names, so only what is known without DNS can be vetted.
-            if let Some(ip) = target.host.known_ip() {
-                self.vet(permit, ip)?;
-            }
+        if let Some(proxy) = self.proxy_for(permit)? {
             return Ok((proxy.connect(target).await?, None));
         }
         let addresses = match target.host.ip() {
@@ -191,6 +231,39 @@ impl Dialer {
             }
         }
     }
+}
+
+fn tune(wire: &Wire) {
+    if let Some(tcp) = wire.tcp() {
+        let _ = tcp.set_nodelay(true).and_then(|()| super::keep_alive(tcp));
+    }
+}
+
+fn tls_failed(target: &Authority, error: &io::Error) -> Stop {
+    use CertificateError::*;
+    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
+
+    let message = format!("no verified TLS with {target}: {error}");
+    let fix = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(AlertReceived(AlertDescription::NoApplicationProtocol)) => {
+            return Failure::NoCommonProtocol.because(message);
+        }
+        Some(InvalidCertificate(
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
+        )) => "check this machine's clock, or have the host's certificate renewed",
+        Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
+            "use a name that the host's certificate lists"
+        }
+        Some(InvalidCertificate(UnknownIssuer | BadSignature | Other(_))) => {
+            return Failure::Tls.because(message);
+        }
+        Some(InvalidMessage(_)) => "if that port has no TLS, use http:// in the URL",
+        // Some servers with no cipher in common close without an alert.
+        _ => {
+            "if the host has only older TLS than standin speaks, such as CBC ciphers, or wants a client certificate, mark it `tunnel: true`"
+        }
+    };
+    Failure::Tls.because(message).mended_by(fix)
 }
 
 #[cfg(test)]

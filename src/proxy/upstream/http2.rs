@@ -10,11 +10,14 @@ use std::{
 
 use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream, client::SendRequest};
-use http::{Request, Version, request::Parts};
+use http::{HeaderMap, Request, Version, request::Parts};
 use hyper::body::{Body, Frame};
 use tokio::task::AbortHandle;
 
-use super::{Answered, Download, Link, MAX_HEAD, Setback, Upload, failed, upload::Broken};
+use super::{
+    Answered, Download, Link, MAX_HEAD, Rebuff, Setback, Upload, failed, pulse::Pulse,
+    upload::Broken,
+};
 use crate::{
     policy::Authority,
     proxy::{batch::Batched, stop::Stop},
@@ -25,18 +28,23 @@ const STREAM_WINDOW: u32 = 2 << 20;
 /// The connection's window covers this many full streams, so a stalled one delays no other.
 const MAX_STREAMS: usize = 512;
 const MAX_FRAME: u32 = 64 << 10;
+/// h2 ends the whole connection over a head that comes in too many frames for this size, so it is
+/// far above `MAX_HEAD`, which fails one request.
+const MAX_DECODED_HEAD: u32 = 4 << 20;
 const SEND_BUFFER: usize = 256 << 10;
 
 pub struct Connection {
     sender: SendRequest<Bytes>,
     /// Each open stream holds a clone.
     streams: Arc<()>,
+    pulse: Arc<Pulse>,
 }
 
 /// Room for one stream.
 pub struct Slot {
     sender: SendRequest<Bytes>,
     stream: Arc<()>,
+    pulse: Arc<Pulse>,
 }
 
 impl Connection {
@@ -48,27 +56,40 @@ impl Connection {
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
             .max_frame_size(MAX_FRAME)
-            .max_header_list_size(MAX_HEAD as u32)
+            .max_header_list_size(MAX_DECODED_HEAD)
             .max_send_buffer_size(SEND_BUFFER)
             .handshake(link);
         let (sender, mut connection) =
             handshake.await.map_err(|error| failed(target, describe(&error)))?;
         let settled = poll_fn(|cx| match batch.poll_turn(&mut connection, cx) {
-            Poll::Ready(_) => Poll::Ready(Err(failed(target, "it closed the connection at once"))),
-            Poll::Pending if sender.current_max_send_streams() > 0 => Poll::Ready(Ok(())),
+            Poll::Ready(_) => Poll::Ready(false),
+            Poll::Pending if sender.current_max_send_streams() > 0 => Poll::Ready(true),
             Poll::Pending => Poll::Pending,
         });
-        settled.await?;
-        tokio::spawn(async move { batch.drive(&mut connection).await });
-        Ok(Self { sender, streams: Arc::new(()) })
+        let (streams, pulse) = (Arc::new(()), Arc::<Pulse>::default());
+        // If it has closed already, its first request learns why.
+        if settled.await
+            && let Some(ping_pong) = connection.ping_pong()
+        {
+            let pulse = pulse.clone();
+            tokio::spawn(async move {
+                tokio::select! {
+                    biased;
+                    _ = batch.drive(&mut connection) => {}
+                    () = pulse.watch(ping_pong, || batch.progress()) => {}
+                }
+            });
+        }
+        Ok(Self { sender, streams, pulse })
     }
 
-    /// False after a GOAWAY or an error.
+    /// False after a GOAWAY, an error or a silence.
     pub fn takes_streams(&mut self) -> bool {
-        !matches!(
-            self.sender.poll_ready(&mut Context::from_waker(Waker::noop())),
-            Poll::Ready(Err(_))
-        )
+        !self.pulse.is_retired()
+            && !matches!(
+                self.sender.poll_ready(&mut Context::from_waker(Waker::noop())),
+                Poll::Ready(Err(_))
+            )
     }
 
     pub fn is_idle(&self) -> bool {
@@ -81,7 +102,11 @@ impl Connection {
     }
 
     pub fn slot(&self) -> Slot {
-        Slot { sender: self.sender.clone(), stream: self.streams.clone() }
+        Slot {
+            sender: self.sender.clone(),
+            stream: self.streams.clone(),
+            pulse: self.pulse.clone(),
+        }
     }
 }
 
@@ -103,6 +128,22 @@ pub fn describe(error: &h2::Error) -> String {
     error.reason().map_or_else(|| error.to_string(), |reason| format!("HTTP/2 error: {reason}"))
 }
 
+/// RFC 9113 8.7: these promise that the request was not processed.
+fn rebuff(error: &h2::Error, is_first: bool) -> Option<Rebuff> {
+    match error.reason().filter(|_| error.is_remote())? {
+        Reason::HTTP_1_1_REQUIRED => Some(Rebuff::Http1Required),
+        _ if error.is_go_away() && is_first => Some(Rebuff::FirstTurnedAway),
+        _ if error.is_go_away() => Some(Rebuff::TurnedAway),
+        Reason::REFUSED_STREAM => Some(Rebuff::Failed),
+        _ => None,
+    }
+}
+
+/// As HTTP/1.1 would write it.
+fn size(headers: &HeaderMap) -> usize {
+    headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len()).sum()
+}
+
 impl Slot {
     pub async fn send(
         mut self,
@@ -116,8 +157,13 @@ impl Slot {
         let is_done = upload.is_end_stream();
         let (replied, stream) = match self.sender.send_request(request, is_done) {
             Ok(sent) => sent,
-            Err(error) => return Err(Setback::Retry(upload, describe(&error))),
+            Err(error) => {
+                let rebuff = rebuff(&error, true).unwrap_or(Rebuff::Failed);
+                return Err(Setback::Retry(rebuff, Some(upload), describe(&error)));
+            }
         };
+        self.pulse.asked();
+        let is_first = stream.stream_id().as_u32() == 1;
         let (mut sending, mut replied) =
             (Sending { upload, stream, is_done, waiting: None }, pin!(replied));
         let outcome = poll_fn(|cx| match sending.poll(cx) {
@@ -127,15 +173,26 @@ impl Slot {
         let reply = match outcome.await? {
             Ok(reply) => reply,
             Err(error) => {
-                // RFC 9113 8.7: these two promise that the request was not processed.
-                let is_untouched = error.is_remote()
-                    && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM));
-                return Err(match sending.upload.rewound().filter(|_| is_untouched) {
-                    Some(upload) => Setback::Retry(upload, describe(&error)),
-                    None => Setback::Final(failed(target, describe(&error))),
-                });
+                // RFC 9110 9.2.2: a kept connection may have been lost just as we used it.
+                let may_repeat =
+                    error.is_io() && !is_first && is_done && head.method.is_idempotent();
+                let cause = match self.pulse.is_dead() {
+                    true => "its connection fell silent, and answered no PING".to_owned(),
+                    false => describe(&error),
+                };
+                let upload = std::mem::take(&mut sending.upload).rewound();
+                return Err(
+                    match rebuff(&error, is_first).or(may_repeat.then_some(Rebuff::Failed)) {
+                        Some(rebuff) => Setback::Retry(rebuff, upload, cause),
+                        None => Setback::Final(failed(target, cause)),
+                    },
+                );
             }
         };
+        self.pulse.answered();
+        if size(reply.headers()) > MAX_HEAD {
+            return Err(Setback::Final(failed(target, "its reply's head is over 128 KiB")));
+        }
         let uploading = (!sending.is_done).then(|| {
             // The reply has begun while the request still streams, as in two-way gRPC.
             let (mut sending, slot) = (Box::new(sending), self.stream.clone());
@@ -156,6 +213,15 @@ struct Sending {
     waiting: Option<Bytes>,
 }
 
+/// Not END_STREAM, or the origin would take half a body for the whole.
+impl Drop for Sending {
+    fn drop(&mut self) {
+        if !self.is_done {
+            self.stream.send_reset(Reason::CANCEL);
+        }
+    }
+}
+
 impl Sending {
     /// Fails only on the client's side. The origin's fault shows in the reply.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
@@ -166,7 +232,6 @@ impl Sending {
             }
             self.is_done = !matches!(step, Poll::Ready(Ok(true)));
             if let Poll::Ready(Err(error)) = step {
-                // Not END_STREAM, or the origin would take half a body for the whole.
                 self.stream.send_reset(Reason::CANCEL);
                 return Poll::Ready(Err(error));
             }

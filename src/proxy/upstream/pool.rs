@@ -6,10 +6,11 @@ use std::{
 };
 
 use foldhash::HashMap;
-use http::request::Parts;
+use http::{Version, header::TE, request::Parts};
+use hyper::body::Body;
 use parking_lot::Mutex;
 
-use super::{Answered, Dialer, Link, Setback, Upload, dial::SETUP_TIMEOUT, failed, http1, http2};
+use super::{Answered, Dialer, Link, Rebuff, Setback, Upload, failed, http1, http2};
 use crate::{
     policy::{Authority, Permit},
     proxy::stop::{Failure, Stop},
@@ -21,6 +22,12 @@ const MAX_IDLE: Duration = Duration::from_secs(50);
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 const MAX_IDLE_PER_ORIGIN: usize = 64;
 const MAX_ORIGINS: usize = 512;
+/// How long a request waits for another's dial, which it could share, before it dials too.
+const SHARE_WITHIN: Duration = Duration::from_secs(5);
+/// An HTTP/2 origin may take no more than this for each round trip.
+const SMALLEST_WINDOW: u64 = 65_535;
+/// How many new connections may say GOAWAY before they have served anything.
+const MAX_FIRSTS_TURNED_AWAY: u8 = 4;
 
 pub struct Pool(Mutex<HashMap<(Authority, bool), Arc<Origin>>>);
 
@@ -38,6 +45,35 @@ struct Kept {
     http2: Vec<(http2::Connection, SystemTime)>,
     /// The last dial gave HTTP/1.1 or failed, so waiting for another's is of no use.
     dials_apart: bool,
+    /// Unless this is known, `http1` is only for requests that asked for that.
+    lacks_http2: bool,
+    /// The origin said HTTP_1_1_REQUIRED.
+    has_required_http1: bool,
+}
+
+/// Which protocol a request is to go by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wanted {
+    Either,
+    /// Unless the origin has only HTTP/2.
+    RatherHttp1,
+    Http1,
+    /// HTTP/1.1 with the origin itself, and not with a proxy.
+    Upgrade,
+}
+
+impl Wanted {
+    fn of(head: &Parts, upload: &Upload, is_websocket: bool, kept: &Kept) -> Self {
+        let may_be_large = || upload.size_hint().exact().is_none_or(|size| size > SMALLEST_WINDOW);
+        let is_http1_better =
+            kept.has_required_http1 || (head.version != Version::HTTP_2 && may_be_large());
+        match is_websocket {
+            true => Self::Upgrade,
+            // A client that asks for trailers, as gRPC does, may get them only over HTTP/2.
+            false if is_http1_better && !head.headers.contains_key(TE) => Self::RatherHttp1,
+            false => Self::Either,
+        }
+    }
 }
 
 enum Lease {
@@ -52,7 +88,7 @@ impl Pool {
         pool
     }
 
-    /// Sends the request, a second time only if the first cannot have had an effect.
+    /// Sends the request, again only if the last attempt cannot have had an effect.
     pub async fn send(
         &self,
         dialer: &Dialer,
@@ -62,12 +98,13 @@ impl Pool {
         is_websocket: bool,
     ) -> Result<Answered, Stop> {
         let (origin, target) = (self.origin(permit), permit.target());
-        let mut is_retry = false;
+        let mut wanted = Wanted::of(head, &upload, is_websocket, &origin.kept.lock());
+        let (mut has_failed, mut firsts_turned_away) = (false, 0);
         loop {
-            let kept = origin.kept.lock().lease(is_websocket, is_retry);
+            let kept = origin.kept.lock().lease(wanted, has_failed);
             let lease = match kept {
                 Some(lease) => lease,
-                None => Box::pin(origin.dial(dialer, permit, is_websocket)).await?,
+                None => Box::pin(origin.dial(dialer, permit, wanted)).await?,
             };
             let outcome = match lease {
                 Lease::Http1(connection) => {
@@ -75,12 +112,25 @@ impl Pool {
                 }
                 Lease::Http2(slot) => slot.send(target, head, upload).await,
             };
-            match outcome {
+            let (rebuff, whole, cause) = match outcome {
                 Ok(answered) => return Ok(answered),
-                Err(Setback::Retry(whole, _)) if !is_retry => (upload, is_retry) = (whole, true),
-                Err(Setback::Retry(_, cause)) => return Err(failed(target, cause)),
+                Err(Setback::Retry(rebuff, whole, cause)) => (rebuff, whole, cause),
                 Err(Setback::Final(stop)) => return Err(stop),
-            }
+            };
+            let may_retry = match rebuff {
+                Rebuff::Failed => !std::mem::replace(&mut has_failed, true),
+                // Each such connection has served a request, or counts against its first one.
+                Rebuff::TurnedAway => true,
+                Rebuff::FirstTurnedAway => {
+                    firsts_turned_away += 1;
+                    firsts_turned_away <= MAX_FIRSTS_TURNED_AWAY
+                }
+                Rebuff::Http1Required => {
+                    origin.kept.lock().has_required_http1 = true;
+                    std::mem::replace(&mut wanted, Wanted::Http1) != Wanted::Http1
+                }
+            };
+            upload = whole.filter(|_| may_retry).ok_or_else(|| failed(target, cause))?;
         }
     }
 
@@ -119,19 +169,39 @@ impl Origin {
         &self,
         dialer: &Dialer,
         permit: &Permit<'_>,
-        is_websocket: bool,
+        wanted: Wanted,
     ) -> Result<Lease, Stop> {
-        let may_share = || permit.tls() && !is_websocket && !self.kept.lock().dials_apart;
+        let dialled = async {
+            if wanted == Wanted::Either {
+                return self.dial_or_share(dialer, permit).await;
+            }
+            match self.start(dialer, permit, wanted).await {
+                Err(Stop::Failed(Failure::NoCommonProtocol, _))
+                    if wanted == Wanted::RatherHttp1 =>
+                {
+                    self.dial_or_share(dialer, permit).await
+                }
+                started => started,
+            }
+        };
+        dialer.in_time(permit.target(), dialled).await
+    }
+
+    async fn dial_or_share(&self, dialer: &Dialer, permit: &Permit<'_>) -> Result<Lease, Stop> {
+        let may_share = || permit.tls() && !self.kept.lock().dials_apart;
         let mut turn = None;
         if may_share() {
-            turn = Some(self.dialling.lock().await).filter(|_| may_share());
-            if let Some(lease) = self.kept.lock().lease(false, true) {
+            let waited = tokio::time::timeout(SHARE_WITHIN, self.dialling.lock()).await;
+            turn = waited.ok().filter(|_| may_share());
+            if let Some(lease) = self.kept.lock().lease(Wanted::Either, true) {
                 return Ok(lease);
             }
         }
-        let started = self.start(dialer, permit, is_websocket).await;
-        if !is_websocket {
-            self.kept.lock().dials_apart = !matches!(started, Ok(Lease::Http2(_)));
+        let started = self.start(dialer, permit, Wanted::Either).await;
+        let mut kept = self.kept.lock();
+        kept.dials_apart = !matches!(started, Ok(Lease::Http2(_)));
+        if let Ok(lease) = &started {
+            kept.lacks_http2 = matches!(lease, Lease::Http1(_));
         }
         drop(turn);
         started
@@ -141,19 +211,22 @@ impl Origin {
         &self,
         dialer: &Dialer,
         permit: &Permit<'_>,
-        is_websocket: bool,
+        wanted: Wanted,
     ) -> Result<Lease, Stop> {
         let target = permit.target();
-        let (link, address) =
-            dialer.dial(permit, if is_websocket { &[HTTP1] } else { &[H2, HTTP1] }).await?;
+        if wanted != Wanted::Upgrade
+            && let Some((link, proxy)) = dialer.open_forwarder(permit).await?
+        {
+            let mut connection = http1::Connection::start(link, None, target).await?;
+            connection.forwarder = Some(proxy);
+            return Ok(Lease::Http1(connection));
+        }
+        let protocols: &[_] = if wanted == Wanted::Either { &[H2, HTTP1] } else { &[HTTP1] };
+        let (link, address) = dialer.open(permit, protocols).await?;
         if !matches!(&link, Link::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(H2)) {
             return http1::Connection::start(link, address, target).await.map(Lease::Http1);
         }
-        let started =
-            tokio::time::timeout(SETUP_TIMEOUT, http2::Connection::start(link, target)).await;
-        let connection = started.map_err(|_| {
-            Failure::ConnectTimeout.because(format!("{target} allows no HTTP/2 stream"))
-        })??;
+        let connection = http2::Connection::start(link, target).await?;
         let slot = connection.slot();
         self.kept.lock().http2.push((connection, SystemTime::now()));
         Ok(Lease::Http2(slot))
@@ -166,9 +239,9 @@ fn is_recent(used: SystemTime, now: SystemTime) -> bool {
 
 impl Kept {
     /// After one kept HTTP/1.1 connection turned out closed, `wants_fresh` passes over the others.
-    fn lease(&mut self, needs_http1: bool, wants_fresh: bool) -> Option<Lease> {
+    fn lease(&mut self, wanted: Wanted, wants_fresh: bool) -> Option<Lease> {
         let now = SystemTime::now();
-        while !needs_http1
+        while wanted == Wanted::Either
             && let Some(at) = self.http2.iter().rposition(|(connection, _)| connection.has_room())
         {
             let (connection, used) = &mut self.http2[at];
@@ -178,11 +251,13 @@ impl Kept {
             }
             self.http2.remove(at);
         }
-        if wants_fresh {
+        if wants_fresh || (wanted == Wanted::Either && !self.lacks_http2) {
             return None;
         }
         let is_usable = |(connection, used): &(http1::Connection, _)| {
-            connection.sender.is_ready() && is_recent(*used, now)
+            connection.sender.is_ready()
+                && is_recent(*used, now)
+                && (wanted != Wanted::Upgrade || connection.forwarder.is_none())
         };
         match self.http1.iter().rposition(is_usable) {
             Some(at) => Some(Lease::Http1(self.http1.remove(at).0)),
@@ -224,7 +299,7 @@ mod tests {
             let mut connection = http1::Connection::start(link, None, &target).await.unwrap();
             connection.sender.ready().await.unwrap();
             let mut kept = Kept { http1: vec![(connection, used)], ..Kept::default() };
-            assert_eq!(kept.lease(false, false).is_some(), is_leased);
+            assert_eq!(kept.lease(Wanted::Http1, false).is_some(), is_leased);
             assert!(kept.http1.is_empty());
         }
     }

@@ -4,10 +4,12 @@ use std::{
     future::poll_fn,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, Version};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::held::Held;
@@ -18,6 +20,8 @@ use crate::{
 
 /// Up to this much is kept until the reply begins, in case the origin turns the stream away.
 const MAX_REPLAY: usize = 1 << 20;
+/// How long an HTTP/2 client may go on sending a body that nobody wants.
+const LINGER: Duration = Duration::from_secs(5);
 
 /// Sees each piece from the client before it is kept or passed on, and an empty one whenever the
 /// client has nothing yet. Its error ends the upload, so that the origin never has it whole.
@@ -25,7 +29,7 @@ pub type Guard = Box<dyn FnMut(&mut Context<'_>, &[u8]) -> Result<(), Stop> + Se
 
 #[derive(Default)]
 pub struct Upload {
-    rest: Option<Rest>,
+    rest: Rest,
     held: Held,
     /// How many pieces of `held` have been passed on.
     passed: usize,
@@ -36,10 +40,24 @@ pub struct Upload {
 }
 
 /// What the client has yet to send.
+#[derive(Default)]
 struct Rest {
-    body: Incoming,
-    traffic: Traffic,
+    /// Until it has ended.
+    body: Option<Incoming>,
+    traffic: Option<Traffic>,
     guard: Option<Guard>,
+    lingers: bool,
+}
+
+impl Drop for Rest {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.body.take().filter(|_| self.lingers)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            runtime.spawn(async { tokio::time::timeout(LINGER, discard).await });
+        }
+    }
 }
 
 /// Why an upload ended before its end.
@@ -49,8 +67,15 @@ pub struct Broken(pub Stop);
 
 impl Upload {
     pub fn new(body: Incoming, traffic: Traffic) -> Self {
-        let rest = (!body.is_end_stream()).then_some(Rest { body, traffic, guard: None });
+        let body = Some(body).filter(|body| !body.is_end_stream());
+        let rest = Rest { body, traffic: Some(traffic), guard: None, lingers: false };
         Self { rest, ..Self::default() }
+    }
+
+    /// Has what an HTTP/2 client still sends after an early reply read and discarded. RFC 9113 8.1
+    /// allows a reset instead, but curl 7.88 then loses the reply.
+    pub fn linger(&mut self, client: Version) {
+        self.rest.lingers = client == Version::HTTP_2;
     }
 
     pub fn fixed(body: Bytes) -> Self {
@@ -60,14 +85,12 @@ impl Upload {
     }
 
     pub fn guard(&mut self, guard: Guard) {
-        if let Some(rest) = &mut self.rest {
-            rest.guard = Some(guard);
-        }
+        self.rest.guard = Some(guard);
     }
 
     /// Whether the client has sent all of it.
     pub fn is_whole(&self) -> bool {
-        self.rest.is_none()
+        self.rest.body.is_none()
     }
 
     /// Reads until the body ends or passes `limit`, and says whether it ended within it.
@@ -106,7 +129,7 @@ impl Upload {
 
     /// The client's next bytes, if what came had any.
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Stop>> {
-        let Some(Rest { body, traffic, guard }) = &mut self.rest else {
+        let Rest { body: Some(body), traffic: Some(traffic), guard, .. } = &mut self.rest else {
             return Poll::Ready(Ok(None));
         };
         let mut check = |cx: &mut Context<'_>, piece: &[u8]| {
@@ -121,14 +144,14 @@ impl Upload {
                 traffic.add(piece.len());
                 check(cx, &piece)?;
                 if body.is_end_stream() {
-                    self.rest = None;
+                    self.rest.body = None;
                 }
                 Poll::Ready(Ok(Some(piece).filter(|piece| !piece.is_empty())))
             }
             last => {
                 self.trailers =
                     last.and_then(|frame| frame.err()?.into_trailers().ok()).map(Box::new);
-                self.rest = None;
+                self.rest.body = None;
                 Poll::Ready(Ok(None))
             }
         }
@@ -173,7 +196,7 @@ impl Body for Upload {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self.rest.as_ref().map_or(Some(0), |rest| rest.body.size_hint().exact()) {
+        match self.rest.body.as_ref().map_or(Some(0), |body| body.size_hint().exact()) {
             Some(rest) if self.trailers.is_none() => {
                 SizeHint::with_exact(rest.saturating_add(self.waiting as u64))
             }
