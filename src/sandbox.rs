@@ -9,10 +9,6 @@ mod error;
 #[cfg(target_os = "linux")]
 pub mod linux;
 mod macos;
-/// The former name of [`view`], until the container's code has moved over.
-mod paths {
-    pub type Paths = super::View;
-}
 pub mod share;
 mod signals;
 pub mod variables;
@@ -39,8 +35,6 @@ pub struct Job {
     pub arguments: Vec<OsString>,
     pub variables: Variables,
     pub view: View,
-    /// The same as `view`, until the container's code has moved over.
-    pub paths: View,
     /// The share folder, as the host sees it.
     pub share: PathBuf,
     /// Completes when the command's time is up.

@@ -160,7 +160,8 @@ async fn launch(
     // Nobody takes reloads: what the sandbox is given and denied was fixed at its start.
     control::serve(&proxy, &run.folder, mpsc::channel(1).0)?;
 
-    let mut job = job::describe(args, &loaded, &share, &state, &proxy)?;
+    let copies = tempfile::Builder::new().prefix("copies").tempdir_in(&run.folder)?;
+    let (mut job, lent) = job::describe(args, &loaded, &share, &state, &proxy, copies.path())?;
     share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
     let terms = loaded.generation.policy.terms();
     if terms.ask_unlisted
@@ -177,7 +178,12 @@ async fn launch(
         messages::divert(&run.folder)?;
         accept_on(entrances, &proxy)
     };
-    Ok(confinement.run(job, serve).await)
+    let ending = confinement.run(job, serve).await;
+    messages::restore();
+    for error in lent.iter().filter_map(|settings| settings.save_changes().err()) {
+        tracing::warn!("{error}");
+    }
+    Ok(ending)
 }
 
 impl Args {

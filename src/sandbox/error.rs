@@ -56,6 +56,15 @@ pub enum Error {
     #[error("an engine cannot mount {0:?}: rename it to have no comma, quote or control character")]
     Unmountable(PathBuf),
 
+    #[error(
+        "the run was stopped: the hidden file {0:?} was replaced, and the command may have seen the \
+         new one. Start it again"
+    )]
+    Uncovered(PathBuf),
+    /// What one of the sandbox's own processes said of its failure.
+    #[error("{0}")]
+    Reported(String),
+
     #[error("--image needs Docker or Podman, and neither is on PATH. Install one, or drop --image")]
     NoEngine,
     #[error(

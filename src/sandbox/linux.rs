@@ -9,11 +9,14 @@
 //! |---|---|---|
 //! | `namespaces` or `container` starts the sandbox | `channel` | `layout`, `stubs`, `mounts`, `network`, `dns` furnish it |
 //! | `session` and `terminal` stand for the command | | `restrictions` seals it, and `init` runs the command |
+//! | | `watch` and `guard` keep the covers on | `git` keeps them out of commits |
 
 mod advice;
 mod channel;
 mod container;
 pub mod dns;
+mod git;
+mod guard;
 mod init;
 mod layout;
 mod mounts;
@@ -24,6 +27,7 @@ mod session;
 mod sockets;
 mod stubs;
 mod terminal;
+mod watch;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 

@@ -103,7 +103,6 @@ mod tests {
             program: "true".into(),
             arguments: Vec::new(),
             variables,
-            paths: view.clone(),
             view,
             share: "/h/state/share".into(),
             expiry: Box::pin(std::future::pending()),

@@ -1,6 +1,12 @@
 //! What the command sees of the host: what is hidden, replaced, read-only and reachable. It is one
 //! plain value, worked out before the start, and every kind of confinement only enforces it.
 
+mod agents;
+mod copies;
+mod dotenv;
+mod settings;
+mod shells;
+mod ssh;
 mod stores;
 mod trail;
 
@@ -14,6 +20,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+pub use self::{agents::Lent, copies::Copier};
 pub(super) use self::{stores::blank_for, trail::Trail};
 use super::{Error, variables::Environment};
 
@@ -23,7 +30,8 @@ pub struct Named {
     pub secret_files: Vec<PathBuf>,
     /// standin's own folders and logs.
     pub state: Vec<PathBuf>,
-    pub policy_files: Vec<PathBuf>,
+    /// The policy's files, and the programs that are trusted with secrets.
+    pub read_only: Vec<PathBuf>,
     pub hide: Vec<PathBuf>,
     pub show: Vec<PathBuf>,
     pub publish: Vec<u16>,
@@ -42,6 +50,8 @@ pub struct View {
     /// These need not exist either. One that is also hidden stays so where it cannot be replaced.
     pub(super) replaced: BTreeMap<PathBuf, Replacement>,
     pub(super) shown: BTreeSet<PathBuf>,
+    /// The part of `hidden` that the flags and the policy name. No copy may show any of it.
+    pub(super) as_named: BTreeSet<PathBuf>,
     pub(super) read_only: BTreeSet<PathBuf>,
     /// The symbolic links that lead to the hidden and read-only paths. Replacing one would change
     /// what standin reads next.
@@ -81,13 +91,16 @@ impl View {
             }
         }
         for path in &named.hide {
-            view.hide(view.existing("--hide", path)?);
+            let trail = view.existing("--hide", path)?;
+            view.as_named.insert(trail.end.clone());
+            view.hide(trail);
         }
         for path in named.state.iter().chain(&named.secret_files) {
             let trail = view.follow(path);
             if let Some(shown) = view.shown.iter().find(|shown| shown.starts_with(&trail.end)) {
                 return Err(Error::SecretShown(shown.clone()));
             }
+            view.as_named.insert(trail.end.clone());
             view.hide(trail);
         }
         for path in &named.secret_files {
@@ -98,7 +111,7 @@ impl View {
                 _ => view.secret_files.extend(view.hidden.get(&file).cloned()),
             }
         }
-        for path in &named.policy_files {
+        for path in &named.read_only {
             let trail = view.follow(path);
             view.links.extend(trail.links);
             view.read_only.insert(trail.end);
@@ -109,9 +122,15 @@ impl View {
         }
     }
 
-    /// Shows the file or folder `with` in the place of `at`, whether or not the host has one there.
+    /// Shows the file or folder `with` in the place of `at`, whether or not the host has one there,
+    /// if the folder around it is in sight.
     pub fn replace(&mut self, at: &Path, with: PathBuf, writes: Writes) {
         self.replaced.insert(self.follow(at).end, Replacement { with, writes });
+    }
+
+    /// Whether a container, which has only the working folder and what is shown, has this path.
+    pub fn is_in_container(&self, path: &Path) -> bool {
+        self.shown.iter().chain([&self.working]).any(|folder| path.starts_with(folder))
     }
 
     /// The hidden path that covers this one, unless a shown path comes between them.

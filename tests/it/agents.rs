@@ -1,6 +1,8 @@
 //! Real agents and clients under `standin run`, against a mock API that demands the real key.
 //! `.ci/agents` installs them and runs these.
 
+mod interactive;
+
 use http::{Method, Response, StatusCode};
 use serde_json::{Value, json};
 
@@ -17,6 +19,10 @@ const ANSWER: &str = "The mock has spoken";
 fn model(seen: &Seen) -> Response<Body> {
     let events = match (&seen.method, seen.uri.path()) {
         (&Method::POST, "/v1/messages") => anthropic_events(),
+        // A live search would fetch pages that the policy refuses.
+        _ if String::from_utf8_lossy(&seen.body).contains(r#""external_web_access":true"#) => {
+            return status(StatusCode::BAD_REQUEST);
+        }
         (&Method::POST, "/v1/responses") => openai_events(),
         // Codex tries a WebSocket first.
         (_, "/v1/responses") => return status(StatusCode::UPGRADE_REQUIRED),
@@ -88,14 +94,21 @@ async fn claude_code_completes_a_prompt() {
 #[ignore = "needs the agents: run .ci/agents"]
 async fn codex_completes_a_prompt() {
     let command =
-        ["codex", "exec", "--sandbox", "danger-full-access", "--skip-git-repo-check", "hi"];
-    assert_answers("OPENAI_API_KEY", &command).await;
+        "codex exec --sandbox danger-full-access -c web_search=disabled --skip-git-repo-check hi";
+    assert_answers("OPENAI_API_KEY", &command.split(' ').collect::<Vec<_>>()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the agents: run .ci/agents"]
 async fn crush_completes_a_prompt() {
     assert_answers("ANTHROPIC_API_KEY", &["crush", "run", "-q", "hi"]).await;
+}
+
+#[test]
+#[ignore = "needs ssh, and a file of root's that its settings include: run .ci/agents"]
+fn ssh_reads_the_systems_settings() {
+    let settings = Machine::isolated(User::Ordinary).confined(&[], "ssh -G forge.example");
+    assert!(settings.success().contains("\nport 2222\n"));
 }
 
 #[tokio::test(flavor = "multi_thread")]

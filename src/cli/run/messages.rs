@@ -4,29 +4,39 @@ use std::{
     cmp::Reverse,
     fs::File,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
 use parking_lot::Mutex;
 
-use crate::{environment, policy::Reason, report::Notices, source::Selection};
+use crate::{
+    environment,
+    policy::Reason,
+    report::{Notices, keep_short},
+    source::Selection,
+};
 
 const FILE: &str = "messages.log";
 const SUMMARY_ITEMS: usize = 10;
 
-static DIVERTED: Mutex<Option<Arc<File>>> = Mutex::new(None);
+static DIVERTED: Mutex<Option<(Arc<File>, PathBuf)>> = Mutex::new(None);
 
 pub fn writer() -> Box<dyn Write> {
-    match DIVERTED.lock().clone() {
-        Some(file) => Box::new(file),
+    match &*DIVERTED.lock() {
+        Some((file, path)) => {
+            keep_short(file, path);
+            Box::new(file.clone())
+        }
         None => Box::new(io::stderr()),
     }
 }
 
 /// Sends messages to a file in the run's folder.
 pub fn divert(folder: &Path) -> io::Result<()> {
-    *DIVERTED.lock() = Some(Arc::new(File::create(folder.join(FILE))?));
+    let path = folder.join(FILE);
+    let file = File::options().create(true).append(true).open(&path)?;
+    *DIVERTED.lock() = Some((Arc::new(file), path));
     Ok(())
 }
 

@@ -35,12 +35,13 @@ pub struct Plan {
     /// Which standard streams are a terminal. The sandbox gets a terminal of its own for them.
     pub on_terminal: [bool; 3],
     pub place: Place,
+    pub view: View,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Place {
     /// Init is to make the namespaces.
-    Host { view: View, share: PathBuf },
+    Host { share: PathBuf },
     /// An engine has made them.
     Container,
 }
@@ -68,6 +69,10 @@ pub enum Report {
         all_sockets_sealed: bool,
     },
     Unconfinable {
+        cause: String,
+    },
+    /// The sandbox is sealed, but not fit for the command.
+    Unready {
         cause: String,
     },
     NotStarted {

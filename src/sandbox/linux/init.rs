@@ -26,14 +26,14 @@ use rustix::{
 
 use super::{
     channel::{Channel, Order, Place, Plan, Report},
-    namespaces,
+    git, namespaces,
     network::{self, CONTAINER_ADDRESS, Ports},
     restrictions,
 };
 use crate::{
     environment,
     sandbox::{
-        Ending,
+        Ending, GRACE,
         error::{Attempt, Error},
     },
 };
@@ -50,6 +50,11 @@ pub fn main(socket: Option<&Path>) -> io::Result<()> {
     let (ports, terminal) = match seal(&plan) {
         Ok(sealed) => sealed,
         Err(error) => return channel.send(&Report::Unconfinable { cause: error.to_string() }, &[]),
+    };
+    // Dropped as this function returns, which removes the marks.
+    let _marks = match git::mark(&plan.view, &plan.variables) {
+        Ok(marks) => marks,
+        Err(error) => return channel.send(&Report::Unready { cause: error.to_string() }, &[]),
     };
     let (outer_end, terminal) = terminal.map(|(outer, inner)| (outer, Arc::new(inner))).unzip();
     let listeners = ports.listeners.iter().map(AsFd::as_fd);
@@ -77,7 +82,7 @@ pub fn main(socket: Option<&Path>) -> io::Result<()> {
 /// Returns the sandbox's ports and, if it is to have a terminal, that terminal's outer and inner end.
 fn seal(plan: &Plan) -> Result<(Ports, Option<(OwnedFd, OwnedFd)>), Error> {
     let ports = match &plan.place {
-        Place::Host { view, share } => namespaces::enter(view, share, &plan.variables)?,
+        Place::Host { share } => namespaces::enter(&plan.view, share, &plan.variables)?,
         Place::Container => Ports::open(CONTAINER_ADDRESS)?,
     };
     // An engine's `--init` or `--pid` would put init where its exit ends nothing.
@@ -166,6 +171,9 @@ fn obey(channel: &Channel, command: Pid, terminal: Option<&OwnedFd>) -> ! {
         // An order fails if the command has just ended, which `reap` reports.
         let _ = carry_out(order, descriptors);
     }
+    // Init has some clearing up to do once the command has ended, but may not take long over it.
+    let _ = process::kill_process(command, Signal::KILL);
+    thread::sleep(GRACE);
     std::process::exit(0)
 }
 
@@ -177,6 +185,8 @@ fn reap(channel: &Channel, command: Pid) -> io::Result<()> {
         match status.stopping_signal() {
             Some(signal) => channel.send(&Report::Stopped { signal }, &[])?,
             None => {
+                // To process 1 alone, this means every other process of the sandbox.
+                let _ = process::kill_process_group(Pid::INIT, Signal::KILL);
                 let ending = Ending::of(ExitStatus::from_raw(status.as_raw()));
                 return channel.send(&Report::Ended(ending), &[]);
             }

@@ -79,9 +79,8 @@ pub fn layers(view: &View) -> Vec<(PathBuf, Layer)> {
         let is_needed = match layer {
             Layer::Private | Layer::Hidden => in_sight,
             Layer::Kept | Layer::Link(_) => !in_sight,
-            Layer::Replaced(_) if in_sight => path.exists(),
             // A copy must not bring into sight what would have been out of it.
-            Layer::Replaced(_) => !view.hidden.contains(&path),
+            Layer::Replaced(_) => in_sight && path.exists(),
         };
         if is_needed {
             layers.push((path, layer));

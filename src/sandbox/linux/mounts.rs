@@ -2,17 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::{
+    collections::BTreeMap,
     ffi::CString,
     fs, io,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::symlink},
     },
     path::{Path, PathBuf},
 };
 
 use rustix::{
-    fs::{CWD, FileType},
+    fs::{AtFlags, CWD, FileType, StatxAttributes, StatxFlags},
     mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags},
 };
 
@@ -21,10 +22,9 @@ use super::{
     layout::{self, Layer},
     network::RESOLV_CONF,
 };
-pub(super) use crate::sandbox::view::blank_for;
 use crate::sandbox::{
     error::{Attempt, Error},
-    view::{View, Writes},
+    view::{View, Writes, blank_for},
 };
 
 /// Where the makings of the mounts are kept, until the sandbox's own /dev covers them for good.
@@ -34,7 +34,7 @@ const WORKSHOP: &str = "/dev";
 const KERNEL_SETTINGS: [&str; 5] =
     ["/proc/bus", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", "/sys"];
 
-pub fn build(view: &View, share: &Path) -> Result<(), Error> {
+pub fn build(view: &View, share: &Path) -> Result<Covers, Error> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change("/", private).to("detach the mounts from the host's")?;
 
@@ -71,22 +71,69 @@ pub fn build(view: &View, share: &Path) -> Result<(), Error> {
     furnish_dev().to("furnish /dev")?;
     replace_resolver(&workshop).to("replace the resolver's settings")?;
 
-    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    mount::mount("proc", "/proc", "proc", flags, None).to("mount /proc")?;
-
     // What is kept inside a hidden folder stays writable.
     for path in read_only {
         make_read_only(&path, 0).to(format!("make {path:?} read-only"))?;
     }
-    let guarded = view.read_only.iter().map(PathBuf::as_path).chain(KERNEL_SETTINGS.map(Path::new));
-    for path in guarded.filter(|path| path.exists()) {
-        copy_of(path)
-            .and_then(|copy| attach(&copy, path))
-            .and_then(|()| make_read_only(path, libc::AT_RECURSIVE))
-            .to(format!("make {path:?} read-only"))?;
+    let mut covers = Covers { workshop, spares: BTreeMap::new() };
+    for path in view.read_only.iter().filter(|path| path.exists()) {
+        protect(path).to(format!("make {path:?} read-only"))?;
+        covers.spares.insert(path.clone(), None);
+    }
+    for (_, path, layer) in layers {
+        if matches!(layer, Layer::Hidden | Layer::Replaced(_)) {
+            let spare = covers.workshop.keep_spare(&path).to(format!("mount {path:?}"))?;
+            covers.spares.insert(path, Some(spare));
+        }
     }
     // The folder that init started in lies beneath the new mounts.
-    std::env::set_current_dir(&view.working).to("enter the working folder")
+    std::env::set_current_dir(&view.working).to("enter the working folder")?;
+    Ok(covers)
+}
+
+/// Call this from the process namespace that /proc is to show.
+pub fn mount_proc() -> Result<(), Error> {
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount::mount("proc", "/proc", "proc", flags, None).to("mount /proc")?;
+    let mut settings = KERNEL_SETTINGS.map(Path::new).into_iter().filter(|path| path.exists());
+    settings.try_for_each(|path| protect(path).to(format!("make {path:?} read-only")))
+}
+
+/// The mounts that stand on the host's files, and the means to make each again. It leads past them
+/// all, so no process of the sandbox may keep it.
+pub struct Covers {
+    workshop: Workshop,
+    /// The name of each one's twin in the workshop. A path that is only read-only has none.
+    spares: BTreeMap<PathBuf, Option<PathBuf>>,
+}
+
+impl Covers {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.spares.keys().map(PathBuf::as_path)
+    }
+
+    /// Covers what is now at `path`, unless it is covered or nothing is there.
+    pub fn restore(&self, path: &Path) -> io::Result<()> {
+        let found = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+        if !found.is_ok_and(|it| !it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)) {
+            return Ok(());
+        }
+        let restored = match self.spares.get(path).and_then(Option::as_ref) {
+            Some(spare) => copy_in(self.as_fd(), spare).and_then(|it| attach(&it, path)),
+            None => protect(path),
+        };
+        // It may have gone again since.
+        restored.or_else(|error| match error.kind() {
+            io::ErrorKind::NotFound => Ok(()),
+            _ => Err(error),
+        })
+    }
+}
+
+impl AsFd for Covers {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.workshop.0.as_fd()
+    }
 }
 
 struct Workshop(OwnedFd);
@@ -116,10 +163,20 @@ impl Workshop {
 
     /// Mounts a new file with this text over `path`.
     fn cover(&self, path: &Path, text: &str) -> io::Result<()> {
-        let workshop = format!("/proc/self/fd/{}", self.0.as_raw_fd());
-        let (_, file) = tempfile::NamedTempFile::new_in(workshop)?.keep()?;
+        let (_, file) = tempfile::NamedTempFile::new_in(self.path())?.keep()?;
         fs::write(&file, text)?;
         attach(&copy_of(&file)?, path)
+    }
+
+    /// Mounts here a twin of what is mounted at `path`, and gives its name.
+    fn keep_spare(&self, path: &Path) -> io::Result<PathBuf> {
+        let folder = tempfile::tempdir_in(self.path())?.keep();
+        attach_anew(&copy_of(path)?, &folder.join("spare"))?;
+        Ok(Path::new(folder.file_name().unwrap_or_default()).join("spare"))
+    }
+
+    fn path(&self) -> String {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd())
     }
 }
 
@@ -169,8 +226,12 @@ fn empty_folder(path: &Path) -> io::Result<()> {
 
 /// A detached copy of `path` and the mounts beneath it.
 fn copy_of(path: &Path) -> io::Result<OwnedFd> {
+    copy_in(CWD, path)
+}
+
+fn copy_in(folder: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    Ok(mount::open_tree(CWD, path, flags | OpenTreeFlags::AT_RECURSIVE)?)
+    Ok(mount::open_tree(folder, path, flags | OpenTreeFlags::AT_RECURSIVE)?)
 }
 
 /// Mounts on `path` itself, even if it is a symbolic link.
@@ -191,6 +252,12 @@ fn attach_anew(copy: &OwnedFd, path: &Path) -> io::Result<()> {
 
 fn make_parents(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+/// Leaves `path` in sight, read-only.
+fn protect(path: &Path) -> io::Result<()> {
+    attach(&copy_of(path)?, path)?;
+    make_read_only(path, libc::AT_RECURSIVE)
 }
 
 /// A remount would have to repeat the mount's locked flags, and cannot reach the mounts beneath.

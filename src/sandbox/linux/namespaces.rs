@@ -3,7 +3,8 @@
 
 use std::{
     ffi::OsString,
-    fs, io,
+    fs,
+    io::{self, Write},
     os::{
         fd::{OwnedFd, RawFd},
         unix::{fs::DirBuilderExt, net::UnixStream},
@@ -16,11 +17,15 @@ use rustix::{
     process::{Pid, WaitOptions, getegid, geteuid, waitpid},
     thread::UnshareFlags,
 };
-use tokio::process::Command;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+};
 
 use super::{
     INIT_COMMAND,
     channel::{Channel, Place},
+    guard::Guard,
     layout, mounts,
     network::{self, NAMESPACE_ADDRESS, Ports},
     restrictions,
@@ -36,15 +41,14 @@ use crate::sandbox::{
 
 /// Outside: runs the job, and returns once every process of the sandbox has gone.
 pub async fn run(
-    job: Job,
+    mut job: Job,
     serve: impl FnOnce(Entrances) -> io::Result<()>,
 ) -> Result<Ending, Error> {
     layout::check(&job.view)?;
-    let mut view = job.view.clone();
     if !restrictions::can_seal_sockets() {
-        view.hidden.extend(sockets::bound()?);
+        job.view.hidden.extend(sockets::bound()?);
     }
-    let place = Place::Host { view, share: job.share.clone() };
+    let place = Place::Host { share: job.share.clone() };
     let session = Session::prepare(job)?;
 
     let (ours, theirs) = UnixStream::pair().to("open a channel to the sandbox")?;
@@ -54,14 +58,19 @@ pub async fn run(
         .arg(INIT_COMMAND)
         .env_clear()
         .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::null())
+        .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .process_group(0)
         .spawn()
         .to("start the sandbox")?;
-    let ending = session.run(Channel::new(ours), place, serve).await;
+    let mut alarm = BufReader::new(founder.stdout.take().expect("it is piped")).lines();
+    let ending = tokio::select! {
+        ending = session.run(Channel::new(ours), place, serve) => ending,
+        Ok(Some(cause)) = alarm.next_line() => Err(Error::Reported(cause)),
+    };
     founder.wait().await.to("wait for the sandbox to end")?;
-    ending
+    // The command may have ended first.
+    alarm.next_line().await.ok().flatten().map_or(ending, |cause| Err(Error::Reported(cause)))
 }
 
 /// Inside: makes the namespaces, and returns as their first process, with no capability left.
@@ -83,12 +92,13 @@ pub fn enter(
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
         .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
         .to("map the user into the namespace")?;
-    continue_as_first_process().to("start the sandbox's first process")?;
+    let guard = Guard::new(mounts::build(view, share)?, view)?;
+    continue_as_first_process(guard).to("start the sandbox's first process")?;
     rustix::process::setsid().to("leave the caller's terminal")?;
 
     network::raise_loopback().to("bring up the loopback")?;
     let ports = Ports::open(NAMESPACE_ADDRESS)?;
-    mounts::build(view, share)?;
+    mounts::mount_proc()?;
     for (name, folder) in variables {
         if (name == "TMPDIR" || name == "XDG_RUNTIME_DIR") && layout::is_private(folder.as_ref()) {
             // A command that needs the folder will say that it is missing.
@@ -113,10 +123,18 @@ fn make_stubs(view: &View) -> io::Result<()> {
     })
 }
 
-/// A new process namespace takes in only the children of its maker. The maker stays behind and
-/// exits after that child, which the kernel lets go only when the namespace is empty.
-fn continue_as_first_process() -> io::Result<()> {
-    continue_in_child(Vec::new(), wait_for)
+/// A new process namespace takes in only the children of its maker. The maker stays behind as
+/// the guard, and raises the alarm with a line on its standard output. It exits after that child,
+/// which the kernel lets go only when the namespace is empty.
+fn continue_as_first_process(mut guard: Guard) -> io::Result<()> {
+    let kept = guard.descriptors().into_iter().chain([libc::STDOUT_FILENO]).collect();
+    continue_in_child(kept, move |init| {
+        if let Err(cause) = guard.keep_until_end_of(init) {
+            // If standin has gone, the sandbox is ending anyway.
+            let _ = writeln!(io::stdout(), "{cause}");
+        }
+        wait_for(init);
+    })
 }
 
 /// Returns in a child. The parent calls `stay`, with no descriptor open but those in `kept`, and exits.

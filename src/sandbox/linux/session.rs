@@ -2,6 +2,7 @@
 //! visitors, stops when it stops, and ends as it ends.
 
 use std::{
+    collections::BTreeMap,
     io::{self, IsTerminal},
     net::{Ipv4Addr, TcpListener},
     os::fd::{AsFd, OwnedFd},
@@ -17,6 +18,7 @@ use super::{
     advice,
     channel::{Channel, Order, Place, Plan, Report},
     terminal::Terminal,
+    watch::Watch,
 };
 use crate::sandbox::{
     Ending, Entrances, GRACE, Job,
@@ -64,6 +66,7 @@ impl Session {
         serve: impl FnOnce(Entrances) -> io::Result<()>,
     ) -> Result<Ending, Error> {
         let in_container = matches!(place, Place::Container);
+        let watch = in_container.then(|| self.watch_container()).transpose()?.flatten();
         self.send_plan(&channel, place).to("instruct the sandbox")?;
         let mut link = Link::open(channel).to("listen to the sandbox")?;
         let first_report = tokio::select! {
@@ -87,6 +90,9 @@ impl Session {
                 };
                 return Err(Error::Unconfinable { cause: Printable(&cause).to_string(), advice });
             }
+            (Report::Unready { cause }, _) => {
+                return Err(Error::Reported(Printable(&cause).to_string()));
+            }
             _ => return Err(out_of_turn()),
         };
 
@@ -103,7 +109,20 @@ impl Session {
             let admit = move || admit_visitors(&listener, port, &orders);
             thread::Builder::new().spawn(admit).to("publish a port")?;
         }
-        self.follow(command).await
+        let Some(watch) = watch else { return self.follow(command).await };
+        tokio::select! {
+            biased;
+            path = watch.first_replaced() => Err(Error::Uncovered(path.to("watch the covered files")?)),
+            ending = self.follow(command) => ending,
+        }
+    }
+
+    /// Nothing can mount in a running container, so a cover that is dropped there ends the run.
+    fn watch_container(&self) -> Result<Option<Watch>, Error> {
+        let view = &self.job.view;
+        let hidden = view.hidden.iter().filter(|path| view.is_in_container(path) && path.exists());
+        let hidden: BTreeMap<_, _> = hidden.map(|path| (path.clone(), false)).collect();
+        (!hidden.is_empty()).then(|| Watch::open(hidden)).transpose()
     }
 
     fn send_plan(&self, channel: &Channel, place: Place) -> io::Result<()> {
@@ -113,15 +132,15 @@ impl Session {
         let passed = streams.into_iter().zip(on_terminal).filter(|(_, on_terminal)| !on_terminal);
         let passed: Vec<_> = passed.map(|(stream, _)| stream).collect();
 
-        let Job { program, arguments, variables, .. } = &self.job;
+        let Job { program, arguments, variables, view, .. } = &self.job;
         let inherited = variables.inherited.iter().filter(|(name, _)| match place {
             Place::Host { .. } => true,
             Place::Container => *name == "TERM" || *name == "COLORTERM",
         });
         let variables = inherited.chain(&variables.given);
         let variables = variables.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let (program, arguments) = (program.clone(), arguments.clone());
-        channel.send(&Plan { program, arguments, variables, on_terminal, place }, &passed)
+        let (program, arguments, view) = (program.clone(), arguments.clone(), view.clone());
+        channel.send(&Plan { program, arguments, variables, on_terminal, place, view }, &passed)
     }
 
     async fn follow(mut self, mut command: Command) -> Result<Ending, Error> {
@@ -136,7 +155,9 @@ impl Session {
                         let source = io::Error::from_raw_os_error(errno);
                         return Err(Error::Command { program: self.job.program, source });
                     }
-                    Report::Ready { .. } | Report::Unconfinable { .. } => return Err(out_of_turn()),
+                    Report::Ready { .. } | Report::Unconfinable { .. } | Report::Unready { .. } => {
+                        return Err(out_of_turn());
+                    }
                 },
                 signal = self.signals.next() => command.forward(signal),
                 () = &mut self.job.expiry => {

@@ -24,6 +24,10 @@ fn the_usual_credential_stores_are_hidden() {
             "../.config/gh/hosts.yml",
             "../.claude/.credentials.json",
             "../.codex/auth.json",
+            "../.codex/.credentials.json",
+            "../.config/anthropic/credentials/default.json",
+            "../.copilot/config.json",
+            "../.gemini/gemini-credentials.json",
             "../.local/share/crush/crush.json",
         ] {
             machine.write(store, "made-up");
@@ -167,6 +171,27 @@ fn the_policy_cannot_be_changed() {
             machine.write("rules/other.yaml", "include: [./rules/included.yaml]\n");
             symlink("rules/other.yaml", machine.path("link.yaml")).unwrap();
             machine.assert_out_of_reach(&["-p", "link.yaml"], change);
+        });
+    }
+}
+
+#[test]
+fn standins_own_binary_cannot_be_changed() {
+    for change in [
+        "chmod 775 ../.cargo/real/standin",
+        "touch new && mv new ../.cargo/real/standin",
+        "ln -sf /bin/sh ../.cargo/bin/standin",
+        "mv ../.cargo/bin ../.cargo/aside",
+        "mv ../.cargo ../aside",
+    ] {
+        as_both_users(|mut machine| {
+            let install =
+                "mkdir -p ../.cargo/bin ../.cargo/real; cp ../../bin/standin ../.cargo/real
+                ln -s ../real/standin ../.cargo/bin";
+            machine.bare(install).success();
+            let bin = machine.path("../.cargo/bin");
+            machine.variables[0].1.insert_str(0, &format!("{}:", bin.display()));
+            machine.assert_out_of_reach(&[], change);
         });
     }
 }
