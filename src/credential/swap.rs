@@ -5,6 +5,7 @@
 //! nowhere else.
 
 mod plan;
+mod query;
 mod shape;
 
 use std::sync::Arc;
@@ -127,7 +128,7 @@ impl Plan<'_> {
         secrets: &[(usize, secrecy::SecretString)],
     ) -> Result<Uri, Refusal> {
         let mut target = Zeroizing::new(format!("{}?", uri.path()));
-        for (nth, parameter) in shape::parameters(uri.query().unwrap_or("")).enumerate() {
+        for (nth, parameter) in query::parameters(uri).enumerate() {
             if let Some((_, secret)) = secrets.iter().find(|(at, _)| *at == nth) {
                 let secret = percent_encode(secret.expose_secret().as_bytes(), QUERY_ESCAPES);
                 target.extend(
@@ -165,3 +166,6 @@ fn basic(parts: &[&[u8]], sought: &Sought) -> Result<HeaderValue, Unavailable> {
     sought.add_basic(encoded.as_bytes());
     header_value(&[b"Basic ", encoded.as_bytes()])
 }
+
+#[cfg(test)]
+mod tests;

@@ -61,6 +61,61 @@ async fn the_swap_reaches_any_scheme_basic_the_named_header_and_the_named_parame
 }
 
 #[tokio::test]
+async fn a_key_that_an_origin_could_read_as_part_of_another_parameter_is_not_swapped() {
+    let origin = Origin::start(Speaks::Http1).await;
+    for (entry, target, reason) in [
+        ("", "/x?note=;key=@", "ambiguous_request"),
+        ("", "/x?note=&;key=@", "ambiguous_request"),
+        ("", "/x?key=@;note=", "ambiguous_request"),
+        ("", "/x?note=%&key=@", "ambiguous_request"),
+        ("", "/x%253Fnote=?key=@", "ambiguous_request"),
+        ("", "/x?KEY=@", "misplaced_placeholder"),
+        ("", "/x?key[note]=@", "misplaced_placeholder"),
+        ("", "/x?key=@&+key%5B%5D=theirs", "foreign_credential"),
+        (", foreign: allow", "/x?key=theirs&key=@", "ambiguous_request"),
+        (", foreign: replace", "/x?note=;key=theirs&key=@", "ambiguous_request"),
+    ] {
+        let standin = Setup::injecting(&origin, &format!("query: key{entry}")).start().await;
+        let request = get(&target.replace('@', &standin.placeholder()));
+        let got = standin.client(&origin).await.send(request).await;
+        assert_eq!(got.outcome(), (403, reason), "{target}");
+    }
+    assert_eq!(origin.connections(), 0);
+}
+
+#[tokio::test]
+async fn only_the_cookie_or_field_that_the_format_names_gets_the_secret() {
+    let origin = Origin::start(Speaks::Http2).await;
+    let (cookie, token) = ("header: Cookie, format: 'session=%s'", "format: 'Token token=%s'");
+    let (lax_cookie, lax_key) =
+        (&*format!("{cookie}, foreign: allow"), "header: X-Key, foreign: allow");
+    for (entry, headers, reason) in [
+        (cookie, &[("cookie", "session=@")][..], ""),
+        (cookie, &[("cookie", "note=@")], "foreign_credential"),
+        (cookie, &[("cookie", "@")], "foreign_credential"),
+        (cookie, &[("cookie", "note session=@")], "foreign_credential"),
+        (cookie, &[("cookie", "note=a,session=@")], "foreign_credential"),
+        (lax_cookie, &[("cookie", "theme=dark"), ("cookie", "session=@")], ""),
+        (lax_cookie, &[("cookie", "note=\""), ("cookie", "session=@")], "ambiguous_request"),
+        (token, &[("authorization", "Token token=\"@\"")], ""),
+        (token, &[("authorization", "Bearer @")], ""),
+        (token, &[("authorization", "Token note=@")], "foreign_credential"),
+        (lax_key, &[("x-key", "note=\""), ("x-key", "@")], "ambiguous_request"),
+        (lax_key, &[("x_key", "note"), ("x-key", "@")], "ambiguous_request"),
+    ] {
+        let standin = Setup::injecting(&origin, entry).start().await;
+        let request = headers.iter().fold(get("/"), |request, (name, value)| {
+            request.header(*name, value.replace('@', &standin.placeholder()))
+        });
+        let got = standin.client(&origin).await.send(request).await;
+        assert_eq!(got.outcome().1, reason, "{headers:?}");
+        if reason.is_empty() {
+            assert!(origin.last().headers.values().any(|sent| sent.to_str().unwrap().contains(SECRET)));
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_basic_user_that_could_be_a_key_passes_if_the_entry_names_it() {
     let (origin, user) = (Origin::start(Speaks::Http1).await, "account-0123456789abcdef");
     let standin = Setup::injecting(&origin, &format!("username: {user}")).start().await;
@@ -123,6 +178,8 @@ async fn a_foreign_key_is_refused_alone_or_beside_the_placeholder() {
         get("/").header("x-key", format!("{theirs} {ours}")),
         get("/").header("authorization", basic(&format!("{ours}:{theirs}"))),
         get("/").header("authorization", basic(&format!("{theirs}:{ours}"))),
+        get("/").header("authorization", basic(&format!("{ours}:a:b"))),
+        get("/").header("authorization", basic(&format!("a\nnote=:{ours}"))),
         get(&format!("/?key={theirs}")).header("authorization", &bearer),
         get(&format!("/?key={ours}&%6Bey={theirs}")),
         get(&format!("/?a=1;KEY={theirs}")),

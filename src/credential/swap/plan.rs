@@ -1,10 +1,14 @@
 //! Decides which secrets a request gets, or refuses it for the keys that it carries. Pure.
 
-use http::{HeaderName, header::AUTHORIZATION, request::Parts};
+use http::{
+    HeaderName,
+    header::{AUTHORIZATION, COOKIE},
+    request::Parts,
+};
 use percent_encoding::percent_decode_str;
 
 use super::{
-    Edit, Plan,
+    Edit, Plan, query,
     shape::{self, Shape},
     unavailable,
 };
@@ -15,6 +19,8 @@ use crate::{
 
 /// Parameters that mark a URL as signed. Origins refuse one that has a key besides.
 const SIGNATURES: [&str; 4] = ["x-amz-signature", "x-goog-signature", "signature", "sig"];
+
+const REPEATED: &str = "it is sent again with another value, and the two may be joined";
 
 /// A place on the request in which an origin looks for a key.
 #[derive(Clone, Copy)]
@@ -30,7 +36,7 @@ impl Slot<'_> {
                 name == AUTHORIZATION || is_header_alias(name, inject.header.as_str())
             }
             Self::Parameter(name) => {
-                inject.query.as_ref().is_some_and(|query| query.eq_ignore_ascii_case(name))
+                inject.query.as_ref().is_some_and(|key| query::is_alias(name, key))
             }
         }
     }
@@ -85,6 +91,7 @@ impl<'p> Planner<'_, 'p> {
     }
 
     fn read_headers(&self, plan: &mut Plan<'p>) -> Result<(), Refusal> {
+        let mut passed = Vec::new();
         for name in self.head.headers.keys() {
             let slot = Slot::Header(name);
             if self.naming(slot).next().is_none() {
@@ -96,22 +103,39 @@ impl<'p> Planner<'_, 'p> {
                 if let Some(position) = self.signer(name, value) {
                     plan.edits.push(self.signature(self.grant(position, slot)?)?);
                 } else if let Some((position, shape)) =
-                    Shape::read(value, self.placeholders, self.permit.destinations())
+                    Shape::read(name, value, self.placeholders, self.permit.destinations())
                 {
                     let edit = Edit::Header { name: name.clone(), nth, shape };
                     plan.edits.push((self.grant(position, slot)?, edit));
-                } else if !shape::holds_no_key(value) && self.replaces_foreign(slot)? {
+                } else if shape::holds_no_key(value) {
+                    continue;
+                } else if self.replaces_foreign(slot)? {
                     plan.edits.truncate(first_edit);
                     plan.removed_headers.push(name.clone());
                     break;
+                } else {
+                    passed.push((name, value));
                 }
             }
         }
-        Ok(())
+        let is_swapped = |other: &HeaderName| {
+            plan.edits.iter().any(|(_, edit)| {
+                matches!(edit, Edit::Header { name, .. } if is_header_alias(other, name.as_str()))
+            })
+        };
+        // HTTP/2 sends each cookie as a header of its own, to be joined with `;`.
+        let is_joined = |(name, value): &&(&HeaderName, &[u8])| {
+            is_swapped(name) && !(*name == COOKIE && shape::is_closed_cookie(value))
+        };
+        match passed.iter().find(is_joined) {
+            Some((name, _)) => Err(ambiguous(name.as_str(), REPEATED)),
+            None => Ok(()),
+        }
     }
 
     fn read_query(&self, plan: &mut Plan<'p>) -> Result<(), Refusal> {
-        for (nth, parameter) in shape::parameters(self.head.uri.query().unwrap_or("")).enumerate() {
+        let (mut swapped, mut passed) = (Vec::new(), Vec::new());
+        for (nth, parameter) in query::parameters(&self.head.uri).enumerate() {
             let name = percent_decode_str(parameter.name).decode_utf8_lossy();
             let (slot, value) = (Slot::Parameter(&name), parameter.value.as_bytes());
             let found = self.placeholders.find(value).next();
@@ -120,16 +144,28 @@ impl<'p> Planner<'_, 'p> {
                     "a URL presigned in the sandbox cannot be signed anew: call the API directly";
                 return Err(Reason::RequestNotAllowed.because(why));
             }
+            let certain = || parameter.doubt().map_or(Ok(()), |why| Err(ambiguous(&name, why)));
             match found.filter(|(_, at)| at.len() == value.len()) {
                 _ if self.naming(slot).next().is_none() || value.is_empty() => {}
                 Some((position, _)) => {
-                    plan.edits.push((self.grant(position, slot)?, Edit::Parameter(nth)))
+                    certain()?;
+                    plan.edits.push((self.grant(position, slot)?, Edit::Parameter(nth)));
+                    if !swapped.contains(&name) {
+                        swapped.push(name);
+                    }
                 }
-                None if self.replaces_foreign(slot)? => plan.removed_parameters.push(nth),
-                None => {}
+                // Taking out part of another parameter would run the rest into its neighbour.
+                None if self.replaces_foreign(slot)? => {
+                    certain()?;
+                    plan.removed_parameters.push(nth);
+                }
+                None => passed.push(name),
             }
         }
-        Ok(())
+        match swapped.iter().find(|key| passed.iter().any(|other| query::is_alias(other, key))) {
+            Some(key) => Err(ambiguous(key, REPEATED)),
+            None => Ok(()),
+        }
     }
 
     fn add_headers(&self, plan: &mut Plan<'p>) {
@@ -150,7 +186,7 @@ impl<'p> Planner<'_, 'p> {
                 _ => other.position == grant.position,
             });
             let is_signed =
-                shape::parameters(self.head.uri.query().unwrap_or("")).any(|parameter| {
+                query::parameters(&self.head.uri).any(|parameter| {
                     SIGNATURES.iter().any(|name| parameter.name.eq_ignore_ascii_case(name))
                 });
             if !(was_sent || is_served || is_signed) {
@@ -162,17 +198,17 @@ impl<'p> Planner<'_, 'p> {
     /// Leave to swap this credential's placeholder in this slot. Without it the request stops,
     /// because a placeholder must never go upstream as if it were the key.
     fn grant(&self, position: usize, slot: Slot<'_>) -> Result<Grant<'p>, Refusal> {
-        // A header's alias is checked for foreign keys, but never given a secret.
+        // An alias is checked for foreign keys, but never given a secret.
         let is_exact = |entry: &&Destination| match slot {
             Slot::Header(name) => name == AUTHORIZATION || name == entry.inject.header,
-            Slot::Parameter(_) => slot.is_named_by(entry.inject),
+            Slot::Parameter(name) => entry.inject.query.as_deref() == Some(name),
         };
         let fitting = self.entries(position).filter(|entry| entry.fits()).filter(is_exact);
         fitting.clone().find_map(Destination::grant).ok_or_else(|| {
             match fitting.filter_map(|entry| entry.inject.unavailable.as_ref()).next() {
                 Some(fix) => unavailable(&self.permit.credential(position).service, fix),
                 None if self.permit.tls() => {
-                    self.misplaced(position, "this method, path or header")
+                    self.misplaced(position, "this method, path, header or parameter")
                 }
                 None => self
                     .misplaced(position, "plain HTTP")
@@ -248,4 +284,9 @@ impl<'p> Planner<'_, 'p> {
                 "if the secret belongs there, name {target} under `inject` of service `{service}`"
             ))
     }
+}
+
+fn ambiguous(place: &str, why: &str) -> Refusal {
+    let message = format!("the origin could read the key in `{place}` another way: {why}");
+    Reason::AmbiguousRequest.because(message)
 }

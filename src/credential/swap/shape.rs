@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use base64::prelude::*;
-use http::HeaderValue;
+use http::{HeaderName, HeaderValue, header::COOKIE};
 
 use super::{basic, header_value};
 use crate::{
@@ -24,8 +24,9 @@ pub enum Shape {
 }
 
 impl Shape {
-    /// Whose placeholder `value` is.
+    /// Whose placeholder the `value` of this header is.
     pub fn read(
+        header: &HeaderName,
         value: &[u8],
         placeholders: &Placeholders,
         destinations: &[Destination<'_>],
@@ -35,12 +36,20 @@ impl Shape {
         };
         if let Some((position, at)) = placeholders.find(value).next() {
             let (before, after) = (&value[..at.start], &value[at.end..]);
-            let mut formats = entries(position).filter_map(|entry| entry.format.split_once("%s"));
-            let is_alone = is_bare_scheme(before, after)
-                || formats.any(|(a, b)| (a.as_bytes(), b.as_bytes()) == (before, after));
+            let formats = (entries(position).filter(|entry| entry.header == header))
+                .filter_map(|entry| entry.format.split_once("%s"))
+                .map(|(before, after)| (before.as_bytes(), after.as_bytes()));
+            // A format that says which cookie or parameter is the key rules out every other.
+            let is_another_field = formats.clone().any(|(before, _)| before.contains(&b'='))
+                && (header == COOKIE || before.contains(&b'='))
+                && !formats.clone().any(|(named, _)| field(named) == field(before));
+            // Cookies have no scheme, and origins disagree on whether a space ends one.
+            let is_torn_cookie = header == COOKIE && before.contains(&b' ');
+            let is_alone = formats.clone().any(|format| format == (before, after))
+                || (is_bare_scheme(before, after) && !is_another_field && !is_torn_cookie);
             return is_alone.then_some((position, Self::Plain(at)));
         }
-        let pair = decode_basic(value)?;
+        let pair = decode_basic(value).filter(|pair| header != COOKIE && has_two_halves(pair))?;
         let (position, at) = placeholders.find(&pair).next()?;
         let colon = pair.iter().position(|byte| *byte == b':')?;
         // Some origins take the user for the key, and others the password.
@@ -67,6 +76,17 @@ impl Shape {
     }
 }
 
+/// The `name` that `before` ends with, as `name=` or `name="`.
+fn field(before: &[u8]) -> Option<&[u8]> {
+    let named = before.strip_suffix(b"\"").unwrap_or(before).strip_suffix(b"=")?;
+    named.rsplit(|byte| b" ,;".contains(byte)).next()
+}
+
+/// Some origins split Basic at its last colon, or read it by lines or as a C string.
+fn has_two_halves(pair: &[u8]) -> bool {
+    memchr::memchr_iter(b':', pair).count() == 1 && !pair.iter().any(u8::is_ascii_control)
+}
+
 /// `KEY`, `Scheme KEY`, `Scheme name=KEY` and `Scheme name="KEY"` (RFC 9110 11.4).
 fn is_bare_scheme(before: &[u8], after: &[u8]) -> bool {
     let (before, closer) =
@@ -79,6 +99,11 @@ fn is_bare_scheme(before: &[u8], after: &[u8]) -> bool {
     };
     let mut words = words.split(|byte| *byte == b' ').filter(|word| !word.is_empty());
     after == closer && words.by_ref().take(most).all(is_word) && words.next().is_none()
+}
+
+/// Whether a cookie ends where it seems to, and cannot run on into the next.
+pub fn is_closed_cookie(value: &[u8]) -> bool {
+    memchr::memchr_iter(b'"', value).count().is_multiple_of(2) && !value.contains(&b'\\')
 }
 
 /// Whether a value is empty or only a scheme, as clients send when they have no key.
@@ -100,21 +125,4 @@ pub fn decode_basic(value: &[u8]) -> Option<Vec<u8>> {
     scheme
         .eq_ignore_ascii_case(b"basic ")
         .then(|| BASE64_STANDARD.decode(encoded.trim_ascii()).ok())?
-}
-
-pub struct Parameter<'a> {
-    pub name: &'a str,
-    pub value: &'a str,
-    pub separator: &'a str,
-    /// All three, as sent.
-    pub whole: &'a str,
-}
-
-/// Splits at `;` too, as some origins do.
-pub fn parameters(query: &str) -> impl Iterator<Item = Parameter<'_>> {
-    query.split_inclusive(['&', ';']).map(|whole| {
-        let (pair, separator) = whole.split_at(whole.trim_end_matches(['&', ';']).len());
-        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        Parameter { name, value, separator, whole }
-    })
 }

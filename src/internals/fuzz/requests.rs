@@ -18,7 +18,9 @@ allow: ['**:*']
 deny: [evil.example, '**.evil.example', 192.0.2.0/24, '2001:db8::/32', site.example:80,
        { host: site.example, paths: ['/admin/**'] }]
 credentials:
-  - { service: first, env: FIRST, inject: [{ host: a.example, header: x-key, query: key }] }
+  - { service: first, env: FIRST, inject: [{ host: a.example, header: x-key, query: key },
+      { host: lax.example, header: cookie, format: 'session=%s', query: key, foreign: allow },
+      { host: strict.example, header: x-key, query: key, foreign: replace }] }
   - { service: second, env: SECOND, inject: [{ host: b.example, methods: [GET], paths: ['/v1/**'], always: true }] }";
     let variables = |name: &str| Some(SECRETS[usize::from(name == "SECOND")].to_owned());
     Subject::new(policy, &variables).expect("the policy is valid")
@@ -151,8 +153,10 @@ pub fn swap(input: &[u8]) -> bool {
     let is_for_second = is_at("b.example")
         && sent.method == "GET"
         && first_segments(sent.uri.path()).iter().all(|first| first == b"v1");
+    let header = if is_at("lax.example") { "cookie" } else { "x-key" };
+    let is_for_first = ["a.example", "lax.example", "strict.example"].into_iter().any(is_at);
     let places = [
-        (is_at("a.example"), &["authorization", "x-key", "the query"][..]),
+        (is_for_first, &["authorization", header, "the query"][..]),
         (is_for_second, &["authorization"]),
     ];
     for (secret, (is_matched, places)) in SECRETS.iter().zip(places) {
@@ -163,7 +167,47 @@ pub fn swap(input: &[u8]) -> bool {
                 .all(|place| in_sent.contains(place) || (is_matched && places.contains(place)))
         );
     }
+    if places_of(SECRETS[0], &sent).is_empty() {
+        assert_is_only_the_key(SECRETS[0], &swapped);
+    }
     SECRETS.iter().any(|secret| !places_of(secret, &swapped).is_empty())
+}
+
+/// However an origin splits the query and the cookies, the field that holds the secret is the one
+/// that the policy names, and holds nothing else.
+fn assert_is_only_the_key(secret: &str, head: &Parts) {
+    let check = |fields: Vec<&str>, key: &str| {
+        for field in fields.into_iter().filter(|field| field.contains(secret)) {
+            let (name, value) = field.split_once('=').unwrap_or_default();
+            let name = percent_decode(name.trim().as_bytes()).decode_utf8_lossy();
+            assert_eq!((&*name, value.trim_matches('"')), (key, secret), "in {head:?}");
+        }
+    };
+    let query = head.uri.query().unwrap_or("");
+    let path = percent_decode(head.uri.path().as_bytes()).decode_utf8_lossy();
+    let behind_a_gateway = format!("{path}?{query}");
+    for query in [query, behind_a_gateway.split_once('?').unwrap_or_default().1] {
+        // A path could spell the secret in escapes, which is no doing of the swap's.
+        if !path.contains(secret) {
+            check(query.split('&').collect(), "key");
+            check(query.split(['&', ';']).collect(), "key");
+        }
+    }
+    check(split_outside_quotes(query, '&'), "key");
+    let cookies = head.headers.get_all("cookie").iter();
+    let cookies: Vec<_> = cookies.map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+    let cookies = cookies.join("; ");
+    check(cookies.split([';', ',', ' ']).collect(), "session");
+    check(split_outside_quotes(&cookies, ';'), "session");
+}
+
+fn split_outside_quotes(text: &str, separator: char) -> Vec<&str> {
+    let mut is_quoted = false;
+    let is_end = |character| {
+        is_quoted ^= character == '"';
+        character == separator && !is_quoted
+    };
+    text.split(is_end).collect()
 }
 
 fn places_of<'a>(secret: &str, head: &'a Parts) -> Vec<&'a str> {
