@@ -1,31 +1,31 @@
 //! Overwrites secrets that an origin echoes, with as many `*`, in a reply's head, body and trailers.
 
-mod body;
-mod coding;
+pub mod lfs;
+pub mod pipeline;
 mod sought;
 mod stream;
 
 use std::{io, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Response};
-use hyper::{body::Body, ext::ReasonPhrase};
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use hyper::body::Body;
 use smallvec::SmallVec;
 
 pub use self::{
-    body::Masked,
-    coding::{Unscannable, ask_for_scannable},
+    pipeline::{Staged as Masked, ask_for_scannable},
     sought::{OnMasked, Sought},
     stream::Masker,
 };
-use self::{coding::Coding, sought::Needles};
+use self::{
+    pipeline::{Pipeline, Unscannable},
+    sought::Needles,
+};
 
 /// The secrets to look for in one reply.
 #[derive(Clone)]
 pub struct Mask {
     services: SmallVec<[Arc<Needles>; 1]>,
-    /// Off for a look ahead at bytes that will be masked again.
-    is_counted: bool,
 }
 
 impl Mask {
@@ -36,29 +36,23 @@ impl Mask {
                 all.push(needles);
             }
         }
-        (!all.is_empty()).then_some(Self { services: all, is_counted: true })
+        (!all.is_empty()).then_some(Self { services: all })
     }
 
     pub async fn reply<B>(self, reply: Response<B>) -> Result<Response<Masked<B>>, Unscannable>
     where
         B: Body<Data = Bytes, Error = io::Error> + Send + Unpin + 'static,
     {
-        let (mut head, body) = reply.into_parts();
-        self.headers(&mut head.headers);
-        if let Some(phrase) = head.extensions.get::<ReasonPhrase>()
-            && self.overwritten(phrase.as_bytes()).is_some()
-        {
-            head.extensions.remove::<ReasonPhrase>();
-        }
-        let coding = if body.is_end_stream() { None } else { Coding::of(&head)? };
-        let body = match coding {
-            Some(coding) => Box::pin(coding.mask(&mut head, body, self)).await?,
-            None => Masked::new(body, self),
-        };
-        Ok(Response::from_parts(head, body))
+        Pipeline::default().then(Some(Masker::new(self))).run(reply).await
     }
 
     fn headers(&self, headers: &mut HeaderMap) {
+        let holds_secret = |name: &&HeaderName| {
+            self.services.iter().any(|needles| needles.are_in_name(name.as_ref()))
+        };
+        for name in headers.keys().filter(holds_secret).cloned().collect::<Vec<_>>() {
+            headers.remove(name);
+        }
         for value in headers.values_mut() {
             if let Some(masked) = self.overwritten(value.as_bytes()) {
                 *value = HeaderValue::from_bytes(&masked).unwrap_or(HeaderValue::from_static("*"));
@@ -83,9 +77,7 @@ impl Mask {
                     found(at);
                 }
             });
-            if self.is_counted {
-                needles.report(matches);
-            }
+            needles.report(matches);
         }
     }
 }

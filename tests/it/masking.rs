@@ -8,6 +8,7 @@ use async_compression::{
 };
 use base64::prelude::*;
 use http::Response;
+use http_body_util::BodyExt;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use crate::{
@@ -21,7 +22,7 @@ fn stars() -> String {
     "*".repeat(SECRET.len())
 }
 
-async fn encode(coding: &str, plain: impl AsyncBufRead + Unpin) -> Vec<u8> {
+pub async fn encode(coding: &str, plain: impl AsyncBufRead + Unpin) -> Vec<u8> {
     let mut encoder: Box<dyn AsyncRead + Unpin> = match coding {
         "gzip" => Box::new(bufread::GzipEncoder::new(plain)),
         "deflate" => Box::new(bufread::ZlibEncoder::new(plain)),
@@ -33,7 +34,7 @@ async fn encode(coding: &str, plain: impl AsyncBufRead + Unpin) -> Vec<u8> {
     coded
 }
 
-fn decoder<'a>(
+pub fn decoder<'a>(
     coding: &str,
     coded: impl AsyncBufRead + Unpin + 'a,
 ) -> Box<dyn AsyncRead + Unpin + 'a> {
@@ -76,6 +77,18 @@ async fn an_echo_is_overwritten_in_headers_and_body_raw_or_as_sent() {
         assert_eq!(got.header("content-length").unwrap(), expected.len().to_string());
     }
     assert_eq!(standin.metric(r#"standin_masked_total{service="api"}"#).await, 6.0);
+}
+
+#[tokio::test]
+async fn a_header_whose_name_holds_a_secret_is_dropped() {
+    let naming = |_: &_| {
+        let reply = Response::builder().header(format!("x-{SECRET}-seen"), "1");
+        reply.header("x-other", "1").body(body("")).unwrap()
+    };
+    let origin = Origin::replying(Speaks::Http1, naming).await;
+    let standin = Setup::injecting(&origin, "").start().await;
+    let got = standin.client(&origin).await.send(get("/")).await;
+    assert_eq!((got.header(&format!("x-{SECRET}-seen")), got.header("x-other")), (None, Some("1")));
 }
 
 #[tokio::test]
@@ -163,7 +176,7 @@ async fn a_compressed_event_stream_is_not_delayed() {
             let reply =
                 standin.client(&puppet.origin).await.begin(get("/"), body("")).await.unwrap();
             let pieces = futures_util::TryStreamExt::map_err(
-                http_body_util::BodyExt::into_data_stream(reply.into_body()),
+                reply.into_body().into_data_stream(),
                 std::io::Error::other,
             );
             let mut events = decoder($coding, tokio_util::io::StreamReader::new(pieces));
@@ -182,6 +195,84 @@ async fn a_compressed_event_stream_is_not_delayed() {
     check!("deflate", ZlibEncoder);
     check!("br", BrotliEncoder);
     check!("zstd", ZstdEncoder);
+}
+
+/// A gzip body with a length, in two parts of which the first is `start` and can be decoded alone.
+async fn in_two_parts(start: &str, end: &str) -> (Vec<u8>, Vec<u8>, &'static str) {
+    let mut encoder = write::GzipEncoder::new(Vec::new());
+    encoder.write_all(start.as_bytes()).await.unwrap();
+    encoder.flush().await.unwrap();
+    let first = std::mem::take(encoder.get_mut());
+    encoder.write_all(end.as_bytes()).await.unwrap();
+    encoder.shutdown().await.unwrap();
+    let second = encoder.into_inner();
+    let length = (first.len() + second.len()).to_string().leak();
+    (first, second, length)
+}
+
+#[tokio::test]
+async fn a_slow_compressed_reply_flows_as_it_arrives_and_a_stored_one_keeps_its_bytes() {
+    const START: &str = "the first part\n";
+    let (stored, made) = (("x-amz-checksum-crc32", "as stored"), ("etag", "W/1"));
+    for ((client, upstream), (label, end)) in PAIRINGS.into_iter().flat_map(|pairing| {
+        [(stored, "clean"), (stored, SECRET), (made, "clean"), (made, SECRET)]
+            .map(|case| (pairing, case))
+    }) {
+        let (first, second, length) = in_two_parts(START, end).await;
+        let headers = vec![("content-encoding", "gzip"), ("content-length", length), label];
+        let puppet = Puppet::start(upstream, headers.leak()).await;
+        let standin = Setup::injecting(&puppet.origin, "").start().await;
+        let mut client = standin.client_of(&puppet.origin.authority(), client).await;
+        let reply = soon("the head", client.begin(get("/"), body(""))).await.unwrap();
+        assert_eq!(reply.headers().contains_key("content-length"), label == stored);
+
+        let ((_, feed), mut content) = (puppet.next().await, reply.into_body());
+        let (mut coded, mut plain) = (Vec::new(), write::GzipDecoder::new(Vec::new()));
+        let mut read_on = async |until: Option<&str>| {
+            while let Some(frame) = soon("data", content.frame()).await {
+                let Ok(frame) = frame else { return false };
+                let piece = frame.into_data().unwrap();
+                coded.extend_from_slice(&piece);
+                plain.write_all(&piece).await.unwrap();
+                plain.flush().await.unwrap();
+                if until.is_some_and(|until| plain.get_ref() == until.as_bytes()) {
+                    break;
+                }
+            }
+            true
+        };
+        feed.send(data(first.clone())).await.unwrap();
+        assert!(read_on(Some(START)).await);
+        feed.send(data(second.clone())).await.unwrap();
+        drop(feed);
+        let is_whole = read_on(None).await;
+        match (label == stored, end) {
+            (true, SECRET) => assert_eq!((coded, is_whole), (first, false)),
+            (true, _) => assert_eq!((coded, is_whole), ([first, second].concat(), true)),
+            (false, _) => {
+                let expected = format!("{START}{}", end.replace(SECRET, &stars()));
+                assert_eq!((plain.into_inner(), is_whole), (expected.into_bytes(), true));
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_echo_in_a_gzip_header_or_a_second_member_is_overwritten() {
+    let origin = mirror().await;
+    let standin = Setup::injecting(&origin, "").start().await;
+    let mut client = standin.client(&origin).await;
+    let clean = encode("gzip", &b"clean "[..]).await;
+    let with_comment = |comment: &str| {
+        [&clean[..3], &[0x10], &clean[4..10], comment.as_bytes(), &[0], &clean[10..]].concat()
+    };
+    let got = client.send_body(post("/gzip"), with_comment(SECRET)).await;
+    assert_eq!(got.body, with_comment(&stars()));
+
+    let members = [&clean[..], &encode("gzip", SECRET.as_bytes()).await].concat();
+    let (got, mut text) = (client.send_body(post("/gzip"), members).await, String::new());
+    decoder("gzip", &got.body[..]).read_to_string(&mut text).await.unwrap();
+    assert_eq!(text, format!("clean {}", stars()));
 }
 
 #[tokio::test]

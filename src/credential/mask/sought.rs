@@ -16,6 +16,8 @@ const MAX_SECRETS: usize = 8;
 const MAX_BASIC_VALUES: usize = 2;
 /// The searcher keeps a copy that cannot be wiped, so it is given only a secret's last few bytes.
 const PROBE: usize = 6;
+/// A stand-in key such as `test` would turn up anywhere, so a shorter one must be the whole text.
+const DISTINCTIVE: usize = 12;
 
 /// Told the service each time that one of its secrets is masked.
 pub type OnMasked = Arc<dyn Fn(&str) + Send + Sync>;
@@ -59,9 +61,7 @@ impl Sought {
         }
     }
 
-    /// A stand-in key such as `test` would turn up anywhere, so a short one must be the whole text.
     pub fn is_in(&self, text: &[u8]) -> bool {
-        const DISTINCTIVE: usize = 12;
         self.0.lock().secrets.iter().any(|secret| match secret.len() {
             ..DISTINCTIVE => **secret == text,
             _ => memchr::memmem::find(text, secret).is_some(),
@@ -130,6 +130,18 @@ impl Needles {
                 from += at + 1;
             }
         }
+    }
+
+    /// Whether a header's name holds a secret. We see it in lower case, but pass it on as sent.
+    pub fn are_in_name(&self, name: &[u8]) -> bool {
+        let is_found = self.list.iter().any(|(needle, _)| match needle.len() {
+            ..DISTINCTIVE => name.eq_ignore_ascii_case(needle),
+            length => name.windows(length).any(|part| part.eq_ignore_ascii_case(needle)),
+        });
+        if is_found {
+            (self.on_masked)(&self.service);
+        }
+        is_found
     }
 
     /// Where the longest tail of `text` that could begin a secret starts.
