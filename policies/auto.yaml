@@ -1,12 +1,13 @@
 # The default: every model provider whose key is found.
 # AWS access keys open more than models, so they are used only if you name `bedrock`.
+# Likewise GOOGLE_API_KEY is used only if you name `google`.
 include:
   - claude
   - azure-openai
   - bedrock-api-key
   - cerebras
   - deepseek
-  - google
+  - gemini
   - groq
   - huggingface
   - ionet

@@ -4,7 +4,7 @@ include:
   - azure-openai
   - bedrock
   - cerebras
-  - google
+  - gemini
   - groq
   - huggingface
   - ionet

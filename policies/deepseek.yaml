@@ -4,9 +4,9 @@ credentials:
     env: DEEPSEEK_API_KEY
     optional: true
     inject:
-      - api.deepseek.com
+      - { host: api.deepseek.com, header: x-api-key } # where Anthropic's clients put it
       # Model calls, which pass under --read-only.
       - host: api.deepseek.com
         methods: [POST]
-        paths: ["/**/chat/completions", "/anthropic/v1/messages"]
+        paths: ["/**/chat/completions", "/anthropic/v1/messages", "/anthropic/v1/messages/count_tokens"]
         safe: true

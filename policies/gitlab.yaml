@@ -6,5 +6,9 @@ credentials:
     optional: true
     inject:
       - { host: gitlab.com, header: PRIVATE-TOKEN, git: oauth2 }
-      # Fetches, which pass under --read-only. Without `.git`, API paths could match too.
-      - { host: gitlab.com, methods: [POST], paths: ["/**/*.git/git-upload-pack"], safe: true }
+      # Fetches, which pass under --read-only. So does the LFS batch call, but no upload after it.
+      # Without `.git`, API paths could match too.
+      - host: gitlab.com
+        methods: [POST]
+        paths: ["/**/*.git/git-upload-pack", "/**/*.git/info/lfs/objects/batch"]
+        safe: true

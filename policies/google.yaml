@@ -1,7 +1,10 @@
-# Google's Gemini API.
+# Google's Gemini API, with a key in GOOGLE_API_KEY too.
+# That variable may hold a key for any of Google's APIs, so it is read only if you name `google`.
+include:
+  - gemini
 credentials:
-  - service: google
-    env: GEMINI_API_KEY
+  - service: google-api-key
+    env: GOOGLE_API_KEY
     optional: true
     inject:
       - { host: generativelanguage.googleapis.com, header: x-goog-api-key, query: key }

@@ -1,7 +1,7 @@
 # io.net's IO Intelligence.
 credentials:
   - service: ionet
-    env: IONET_API_KEY
+    env: [IONET_API_KEY, IOINTELLIGENCE_API_KEY]
     optional: true
     inject:
       - api.intelligence.io.solutions

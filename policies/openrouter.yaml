@@ -4,7 +4,7 @@ credentials:
     env: OPENROUTER_API_KEY
     optional: true
     inject:
-      - openrouter.ai
+      - { host: openrouter.ai, header: x-api-key } # where Anthropic's clients put it
       # Model calls, which pass under --read-only.
       - host: openrouter.ai
         methods: [POST]

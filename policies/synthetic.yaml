@@ -4,7 +4,7 @@ credentials:
     env: SYNTHETIC_API_KEY
     optional: true
     inject:
-      - api.synthetic.new
+      - { host: api.synthetic.new, header: x-api-key } # where Anthropic's clients put it
       # Model calls, which pass under --read-only.
       - host: api.synthetic.new
         methods: [POST]

@@ -1,10 +1,10 @@
 # Z.ai's API.
 credentials:
   - service: zai
-    env: ZAI_API_KEY
+    env: [ZAI_API_KEY, ZHIPU_API_KEY]
     optional: true
     inject:
-      - api.z.ai
+      - { host: api.z.ai, header: x-api-key } # where Anthropic's clients put it
       # Model calls, which pass under --read-only.
       - host: api.z.ai
         methods: [POST]

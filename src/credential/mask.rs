@@ -12,14 +12,14 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use hyper::body::Body;
 use smallvec::SmallVec;
 
+use self::{
+    pipeline::{Pipeline, Unscannable},
+    sought::Needles,
+};
 pub use self::{
     pipeline::{Staged as Masked, ask_for_scannable},
     sought::{OnMasked, Sought},
     stream::Masker,
-};
-use self::{
-    pipeline::{Pipeline, Unscannable},
-    sought::Needles,
 };
 
 /// The secrets to look for in one reply.

@@ -18,6 +18,7 @@ pub const ALL: &[(&str, &str)] = policies![
     "codex",
     "crush",
     "deepseek",
+    "gemini",
     "github",
     "gitlab",
     "google",

@@ -110,7 +110,9 @@ async fn only_the_cookie_or_field_that_the_format_names_gets_the_secret() {
         let got = standin.client(&origin).await.send(request).await;
         assert_eq!(got.outcome().1, reason, "{headers:?}");
         if reason.is_empty() {
-            assert!(origin.last().headers.values().any(|sent| sent.to_str().unwrap().contains(SECRET)));
+            assert!(
+                origin.last().headers.values().any(|sent| sent.to_str().unwrap().contains(SECRET))
+            );
         }
     }
 }

@@ -43,8 +43,10 @@ impl LfsTokens {
             .find_map(|entry| Some((entry.position, entry.inject.git.as_ref()?)))?;
         let media_type = reply.headers().get(CONTENT_TYPE)?.as_bytes().get(..MEDIA_TYPE.len())?;
         // `foreign: allow` is the way out for a server whose transfers take only its own token.
-        let is_wanted = entries().any(|entry| entry.fits() && entry.inject.foreign == Foreign::Allow);
-        if !media_type.eq_ignore_ascii_case(MEDIA_TYPE) || !reply.status().is_success() || is_wanted {
+        let is_wanted =
+            entries().any(|entry| entry.fits() && entry.inject.foreign == Foreign::Allow);
+        if !media_type.eq_ignore_ascii_case(MEDIA_TYPE) || !reply.status().is_success() || is_wanted
+        {
             return None;
         }
         let pair = format!("{user}:{}", placeholders.text(position));

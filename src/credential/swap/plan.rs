@@ -185,10 +185,9 @@ impl<'p> Planner<'_, 'p> {
                 Edit::Add => other.inject.header == header,
                 _ => other.position == grant.position,
             });
-            let is_signed =
-                query::parameters(&self.head.uri).any(|parameter| {
-                    SIGNATURES.iter().any(|name| parameter.name.eq_ignore_ascii_case(name))
-                });
+            let is_signed = query::parameters(&self.head.uri).any(|parameter| {
+                SIGNATURES.iter().any(|name| parameter.name.eq_ignore_ascii_case(name))
+            });
             if !(was_sent || is_served || is_signed) {
                 plan.edits.push((grant, Edit::Add));
             }

@@ -31,10 +31,8 @@ impl Parameter<'_> {
     /// Why an origin might take this for a part of another parameter, or another for a part of it.
     pub fn doubt(&self) -> Option<&'static str> {
         let (path, earlier) = self.before;
-        let takes_the_separator = matches!(
-            earlier.as_bytes(),
-            [.., b'%' | b'\\', b'&'] | [.., b'%', _, b'&']
-        );
+        let takes_the_separator =
+            matches!(earlier.as_bytes(), [.., b'%' | b'\\', b'&'] | [.., b'%', _, b'&']);
         if earlier.ends_with(';') || self.separator == ";" {
             Some("only some origins split a query at `;`, so write `&`, or `%3B` inside a value")
         } else if self.is_in_quotes || self.whole.contains('"') || takes_the_separator {

@@ -8,11 +8,36 @@ fn made_of(parts: &'static [&str], most: usize) -> impl Strategy<Value = String>
 }
 
 const QUERY: &[&str] = &[
-    "&", "&", ";", "=", "?", ",", "\"", "%", "%26", "%3B", "note=", "key=", "key=theirs", "KEY=@1",
-    "key=@1", "&key=@1",
+    "&",
+    "&",
+    ";",
+    "=",
+    "?",
+    ",",
+    "\"",
+    "%",
+    "%26",
+    "%3B",
+    "note=",
+    "key=",
+    "key=theirs",
+    "KEY=@1",
+    "key=@1",
+    "&key=@1",
 ];
-const COOKIE: &[&str] =
-    &["; ", ";", ",", " ", "\"", "=", "note=", "@1", "session=@1", "\ncookie: ", "\ncookie: session=@1"];
+const COOKIE: &[&str] = &[
+    "; ",
+    ";",
+    ",",
+    " ",
+    "\"",
+    "=",
+    "note=",
+    "@1",
+    "session=@1",
+    "\ncookie: ",
+    "\ncookie: session=@1",
+];
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 5000, failure_persistence: None, ..ProptestConfig::default() })]

@@ -20,10 +20,21 @@ const CALLS: &str = "
     crush SYNTHETIC_API_KEY api.synthetic.new/openai/v1/chat/completions authorization
     crush VERCEL_API_KEY ai-gateway.vercel.sh/v1/chat/completions authorization
     crush ZAI_API_KEY api.z.ai/api/coding/paas/v4/chat/completions authorization
+    crush AWS_BEARER_TOKEN_BEDROCK bedrock-runtime.us-west-2.amazonaws.com/model/m/count-tokens authorization
+    crush AWS_BEARER_TOKEN_BEDROCK bedrock-mantle.us-east-1.api.aws/anthropic/v1/messages x-api-key
+    crush MINIMAX_API_KEY api.minimaxi.com/anthropic/v1/messages x-api-key
+    crush OPENROUTER_API_KEY openrouter.ai/api/v1/messages x-api-key
+    crush SYNTHETIC_API_KEY api.synthetic.new/anthropic/v1/messages x-api-key
+    crush VERCEL_API_KEY ai-gateway.vercel.sh/v1/messages x-api-key
+    crush VERCEL_API_KEY ai-gateway.vercel.sh/v3/ai/language-model authorization
+    crush ZAI_API_KEY api.z.ai/api/anthropic/v1/messages x-api-key
     claude CLAUDE_CODE_OAUTH_TOKEN api.anthropic.com/v1/messages authorization
     codex CODEX_API_KEY api.openai.com/v1/responses authorization
     deepseek DEEPSEEK_API_KEY api.deepseek.com/v1/chat/completions authorization
     github GH_TOKEN github.com/acme/app.git/git-upload-pack authorization
+    deepseek DEEPSEEK_API_KEY api.deepseek.com/anthropic/v1/messages x-api-key
+    github GH_TOKEN github.com/acme/app.git/info/lfs/objects/batch authorization
+    gitlab GITLAB_TOKEN gitlab.com/acme/team/app.git/info/lfs/objects/batch authorization
     gitlab GITLAB_TOKEN gitlab.com/acme/team/app.git/git-upload-pack private-token
     krutrim KRUTRIM_API_KEY cloud.olakrutrim.com/v1/chat/completions authorization
     xai XAI_API_KEY api.x.ai/v1/responses authorization";
@@ -105,4 +116,67 @@ async fn one_key_is_enough_and_services_keeps_only_those_named() {
     assert!(Setup::new().args(&["-p", "github"]).refused().await.contains("export GH_TOKEN"));
     let misspelt = Setup::new().scratch.run(&["policies", "githbu"]).await.failure(2);
     assert!(misspelt.contains("did you mean `github`?"));
+}
+
+#[tokio::test]
+async fn a_key_is_found_under_each_name_that_clients_use_but_a_general_one_only_if_asked_for() {
+    const GEMINI: &str = "generativelanguage.googleapis.com";
+    const AZURE: &str = "mine.openai.azure.com";
+    let check = async |policy, variables: &str| {
+        let named = variables.split(' ').map(|pair| pair.split_once('=').unwrap_or((pair, "key")));
+        let setup = named.fold(Setup::new(), |setup, (name, value)| setup.env(name, value));
+        Ran::of(setup.command("check").args(["--listen", "0", "-p", policy])).await
+    };
+    for (policy, variables, host) in [
+        ("auto", "AI_GATEWAY_API_KEY", "ai-gateway.vercel.sh"),
+        ("auto", "AZURE_API_KEY AZURE_RESOURCE_NAME=mine", AZURE),
+        ("auto", "AZURE_OPENAI_API_KEY AZURE_OPENAI_ENDPOINT=https://mine.openai.azure.com", AZURE),
+        ("auto", "GOOGLE_GENERATIVE_AI_API_KEY", GEMINI),
+        ("auto", "IOINTELLIGENCE_API_KEY", "api.intelligence.io.solutions"),
+        ("auto", "ZHIPU_API_KEY", "api.z.ai"),
+        ("google", "GEMINI_API_KEY", GEMINI),
+        ("google", "GOOGLE_API_KEY", GEMINI),
+    ] {
+        let said = check(policy, variables).await.success();
+        assert!(said.contains(&format!("goes to {host}")), "{said}");
+    }
+    let said = check("auto", "GROQ_API_KEY GOOGLE_API_KEY ANTHROPIC_AUTH_TOKEN").await.success();
+    assert_eq!(said.matches(" goes to ").count(), 1, "{said}");
+}
+
+#[tokio::test]
+async fn a_file_may_use_a_variable_or_host_that_a_built_in_policy_also_names() {
+    let policy = "
+        include: [github, google, zai]
+        credentials:
+          - { service: maps, env: GOOGLE_API_KEY, inject: [maps.example] }
+          - { service: bigmodel, env: ZHIPU_API_KEY, inject: [bigmodel.example] }
+          - { service: store, env: API_KEY, inject: [github-cloud.s3.amazonaws.com] }";
+    let keys = ["GH_TOKEN", "GEMINI_API_KEY", "GOOGLE_API_KEY", "ZAI_API_KEY", "ZHIPU_API_KEY"];
+    let setup = keys.iter().fold(Setup::policy(policy), |setup, key| setup.env(key, &key_in(key)));
+    let said = Ran::of(setup.command("check").args(["--listen", "0"])).await.success();
+    let readers = |key| said.lines().filter(|line| line.contains(key)).collect::<String>();
+    assert!(!readers("GOOGLE_API_KEY").contains("googleapis"), "{said}");
+    assert!(!readers("ZHIPU_API_KEY").contains("z.ai"), "{said}");
+}
+
+#[tokio::test]
+async fn storage_hosts_are_open_only_where_the_provider_owns_them() {
+    let scratch = crate::harness::Scratch::new();
+    for (status, policy, method, url) in [
+        (0, "github", "GET", "productionresultssa19.blob.core.windows.net/actions-results/log"),
+        (1, "github", "PUT", "productionresultssa19.blob.core.windows.net/actions-results/log"),
+        (1, "github", "GET", "productionresultssa77.blob.core.windows.net/actions-results/log"),
+        (0, "github", "GET", "results-receiver.actions.githubusercontent.com/rest/runs/1/logs"),
+        (0, "github", "PUT", "github-cloud.s3.amazonaws.com/alambic/media/1/ab"),
+        (1, "github", "POST", "github-cloud.s3.amazonaws.com/"),
+        (1, "github", "GET", "theirs.s3.amazonaws.com/alambic/media/1/ab"),
+        (1, "github", "POST", "lfs.github.com/acme/app/objects/batch"),
+        (0, "bedrock", "GET", "bedrock.ap-south-1.amazonaws.com/inference-profiles"),
+        (1, "bedrock", "POST", "bedrock.ap-south-1.amazonaws.com/inference-profiles"),
+        (1, "bedrock", "POST", "bedrock-runtime.s3.amazonaws.com/model/m/invoke"),
+    ] {
+        let ran = scratch.run(&["explain", "-p", policy, method, &format!("https://{url}")]).await;
+        assert_eq!(ran.status, Some(status), "{method} {url}: {ran:?}");
+    }
 }

@@ -63,8 +63,8 @@ where
             let all = earlier.chain(stream::iter([Ok(step)])).chain(steps);
             return Ok(encoded_again(coding, head, all.boxed()));
         }
-        let has_seen_enough = matches!(step, Step::End)
-            || (matches!(step, Step::Pause(_)) && !is_whole);
+        let has_seen_enough =
+            matches!(step, Step::End) || (matches!(step, Step::Pause(_)) && !is_whole);
         cleared.extend(gate.admit(step)?);
         if has_seen_enough {
             break;
@@ -125,7 +125,11 @@ fn decoded_again(
     })
 }
 
-fn encoded_again(coding: Coding, head: &mut Parts, steps: Steps) -> UnsyncBoxBody<Bytes, io::Error> {
+fn encoded_again(
+    coding: Coding,
+    head: &mut Parts,
+    steps: Steps,
+) -> UnsyncBoxBody<Bytes, io::Error> {
     forget_the_bytes(head);
     let mut encoder = Encoder::new(coding);
     let frames = steps.try_filter_map(move |step| {
@@ -159,7 +163,9 @@ impl Gate {
     fn admit(&mut self, step: Step) -> io::Result<Option<Frame<Bytes>>> {
         match step {
             Step::Coded(_) if self.held.len() > MAX_HELD => {
-                return Err(io::Error::other("over 8 MiB of its compressed body decode to nothing"));
+                return Err(io::Error::other(
+                    "over 8 MiB of its compressed body decode to nothing",
+                ));
             }
             Step::Coded(coded) => self.held.extend_from_slice(&coded),
             Step::Plain { is_changed: true, .. } => {
