@@ -8,6 +8,7 @@ mod clearance;
 mod credential;
 mod host;
 mod index;
+mod overrides;
 mod path;
 mod pattern;
 mod permit;
@@ -27,13 +28,14 @@ pub use self::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source,
     },
     host::{Authority, Host},
+    overrides::{BodySearch, is_header_alias},
     path::{PathPattern, RequestPath},
     pattern::{HostPattern, Ports},
     permit::{Destination, Grant, Permit, Question},
     refusal::{Reason, Refusal},
     rule::{Effect, Methods, Rate, Rule, Scope},
     tool::ToolRules,
-    verdict::{Action, Admission, Request, Verdict, is_header_alias},
+    verdict::{Action, Admission, Request, Verdict},
 };
 
 /// The name by which a sandbox reaches the loopback of standin's own machine.

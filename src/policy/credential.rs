@@ -129,7 +129,7 @@ pub enum Foreign {
 }
 
 /// One place to which a secret may be sent.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Inject {
     pub scope: Scope,
     pub id: Option<Arc<str>>,
@@ -170,6 +170,22 @@ impl Inject {
             allows: true,
             unavailable: None,
         }
+    }
+
+    /// Whether the two are alike but for which requests to their host they are about.
+    pub(super) fn differs_only_in_bounds(&self, other: &Self) -> bool {
+        let Self { scope, id, safe, .. } = other.clone();
+        Self { scope, id, safe, ..self.clone() } == *other
+    }
+
+    /// Whether `other` puts the secret on no host or port, and in no place, that this does not.
+    pub fn reaches_as_far_as(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.scope.host, &other.scope.host);
+        ours.covers_hosts(theirs)
+            && ours.ports().covers(theirs.ports())
+            && (self.insecure_http || !other.insecure_http)
+            && (&self.header, &self.format, &self.username, &self.query)
+                == (&other.header, &other.format, &other.username, &other.query)
     }
 
     pub fn adds_header(&self) -> bool {

@@ -1,14 +1,17 @@
 //! Finds the entries that concern a request without looking at the others, so that a verdict costs
 //! the same however long the policy is.
 
+mod paths;
+
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
+use self::paths::Paths;
 use super::{
-    Authority, Credential, HostPattern, Ports, RequestPath, Rule, Scope,
+    Authority, Credential, HostPattern, Inject, Ports, Rule, Scope,
     pattern::{Hosts, star_match},
 };
 
@@ -36,15 +39,19 @@ pub(super) struct Group {
     pub ports: Ports,
     pub is_wildcard: bool,
     pub any_path: Vec<usize>,
-    by_stem: HashMap<String, Vec<usize>>,
-    deepest_stem: usize,
-    /// Positions of a credential, and of the `inject` entry within it.
-    pub injects: Vec<(usize, usize)>,
+    pub rule_paths: Paths<usize>,
+    /// Of `inject` entries that differ only in their paths and methods, just the first is here. A
+    /// request that fits none of them is treated as if there were one.
+    pub injects: Vec<InjectPosition>,
+    pub inject_paths: Paths<InjectPosition>,
     /// Some request to these hosts may pass.
     pub lists_host: bool,
     pub grants_read: Reads,
     pub restrictions_read: Reads,
 }
+
+/// Of a credential, and of the `inject` entry within it.
+pub(super) type InjectPosition = (usize, usize);
 
 /// The parts of a request on which some entry depends.
 #[derive(Debug, Default, Clone, Copy)]
@@ -68,11 +75,11 @@ impl Index {
         }
         for (position, credential) in credentials.iter().enumerate() {
             for (entry, inject) in credential.inject.iter().enumerate() {
-                let group = index.group(&inject.scope.host);
-                group.injects.push((position, entry));
-                group.grants_read.add(&inject.scope);
+                index.group(&inject.scope.host).add_inject((position, entry), &credential.inject);
             }
         }
+        index.names.finish();
+        index.networks.values_mut().flatten().for_each(Group::finish);
         index
     }
 
@@ -114,6 +121,12 @@ impl Node {
         &mut find_or_push(&mut self.wildcards, |(known, _)| known == label, new).1
     }
 
+    fn finish(&mut self) {
+        self.here.iter_mut().chain(&mut self.below).for_each(Group::finish);
+        let wildcards = self.wildcards.iter_mut().map(|(_, node)| node);
+        self.literals.values_mut().chain(wildcards).for_each(Self::finish);
+    }
+
     fn collect<'p>(&'p self, name: &str, found: &mut Groups<'p>) {
         if name.is_empty() {
             return found.extend(&self.here);
@@ -133,9 +146,9 @@ impl Group {
             ports: pattern.ports.clone(),
             is_wildcard: pattern.is_wildcard(),
             any_path: Vec::new(),
-            by_stem: HashMap::default(),
-            deepest_stem: 0,
+            rule_paths: Paths::new(),
             injects: Vec::new(),
+            inject_paths: Paths::new(),
             lists_host: false,
             grants_read: Reads::default(),
             restrictions_read: Reads::default(),
@@ -147,21 +160,29 @@ impl Group {
         let reads =
             if rule.restricts() { &mut self.restrictions_read } else { &mut self.grants_read };
         reads.add(&rule.scope);
-        let Some(paths) = &rule.scope.paths else { return self.any_path.push(position) };
-        for stem in paths.iter().map(|path| path.stem()) {
-            self.deepest_stem = self.deepest_stem.max(stem.matches('/').count());
-            self.by_stem.entry(stem).or_default().push(position);
+        match &rule.scope.paths {
+            Some(paths) => self.rule_paths.add(position, paths),
+            None => self.any_path.push(position),
         }
     }
 
-    pub fn has_path_rules(&self) -> bool {
-        !self.by_stem.is_empty()
+    /// `all` are the entries of the credential.
+    fn add_inject(&mut self, (credential, entry): InjectPosition, all: &[Inject]) {
+        let inject = &all[entry];
+        self.grants_read.add(&inject.scope);
+        if let Some(paths) = &inject.scope.paths {
+            self.inject_paths.add((credential, entry), paths);
+            let mut own = self.injects.iter().rev().take_while(|(at, _)| *at == credential);
+            if own.any(|(_, other)| all[*other].differs_only_in_bounds(inject)) {
+                return;
+            }
+        }
+        self.injects.push((credential, entry));
     }
 
-    /// The rules with a path that could match. One may come more than once.
-    pub fn path_rules<'a>(&'a self, path: &'a RequestPath) -> impl Iterator<Item = &'a usize> {
-        let stems = path.stems().take(self.deepest_stem + 1);
-        stems.filter_map(|stem| self.by_stem.get(stem)).flatten()
+    fn finish(&mut self) {
+        self.rule_paths.finish();
+        self.inject_paths.finish();
     }
 }
 

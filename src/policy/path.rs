@@ -5,11 +5,10 @@
 //! one that restricts needs only either, so no spelling gains anything. Paths are never repaired:
 //! what goes upstream is what the client sent.
 
-use std::{borrow::Cow, fmt::Write, sync::OnceLock};
+mod glob;
 
-use globset::{GlobBuilder, GlobMatcher};
+use std::{fmt::Write, sync::Arc};
 
-/// Keeps a pattern far below the size at which compiling it could fail.
 const MAX_PATTERN: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,18 +55,17 @@ impl RequestPath {
         !self.strict.eq_ignore_ascii_case(&self.loose)
     }
 
-    /// The loose path cut before each slash, and whole: the stems of all patterns that may match.
-    pub(super) fn stems(&self) -> impl Iterator<Item = &str> {
-        let cuts = self.loose.match_indices('/').map(|(at, _)| &self.loose[..at]);
-        cuts.chain([self.loose.as_str()])
+    /// Each that differs.
+    pub(super) fn readings(&self) -> impl Iterator<Item = &str> {
+        let loose = (self.loose != self.strict).then_some(&*self.loose);
+        std::iter::once(&*self.strict).chain(loose)
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PathPattern {
-    text: String,
-    // Compiled at first use, or a policy with thousands of paths would be slow to load.
-    globs: OnceLock<Box<[GlobMatcher; 2]>>,
+    text: Arc<str>,
+    loose: Arc<str>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -97,7 +95,9 @@ impl PathPattern {
         }
         match path.doubt {
             Some(why) => Err(PathError::Unmatchable(why)),
-            None => Ok(Self { text: path.strict, globs: OnceLock::new() }),
+            None => {
+                Ok(Self { text: path.strict.into(), loose: without_last_slash(&path.loose).into() })
+            }
         }
     }
 
@@ -112,55 +112,20 @@ impl PathPattern {
             || below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
-    /// The whole segments before the first wildcard, read loosely.
-    pub(super) fn stem(&self) -> String {
-        let mut loose = RequestPath::new(&self.text).loose;
-        let literal = loose.find('*').map_or(loose.len(), |at| loose[..at].rfind('/').unwrap_or(0));
-        loose.truncate(loose[..literal].trim_end_matches('/').len());
-        loose
+    /// For each reading, pieces of text that a path must contain to match it.
+    pub(super) fn literals(&self) -> [impl Iterator<Item = &str>; 2] {
+        [glob::literals(&self.text), glob::literals(&self.loose)]
     }
 
     pub(super) fn fit(&self, path: &RequestPath) -> Fit {
-        let [strict, loose] = &**self.globs.get_or_init(|| {
-            let loose = RequestPath::new(&self.text).loose;
-            Box::new([compile(&self.text), compile(without_last_slash(&loose))])
-        });
-        let loosely =
-            loose.is_match(&path.loose) || loose.is_match(without_last_slash(&path.loose));
-        match (strict.is_match(&path.strict), loosely) {
+        let loosely = glob::matches(&self.loose, &path.loose)
+            || glob::matches(&self.loose, without_last_slash(&path.loose));
+        match (glob::matches(&self.text, &path.strict), loosely) {
             (true, true) if path.doubt.is_none() => Fit::EveryReading,
             (false, false) => Fit::No,
             _ => Fit::OneReading,
         }
     }
-}
-
-fn compile(pattern: &str) -> GlobMatcher {
-    let covers_parent = pattern.ends_with("/**");
-    let segments = pattern.trim_end_matches("/**").split('/').map(|segment| match segment {
-        "**" => Cow::Borrowed(segment),
-        _ => {
-            let literals = |run: &str| run.split('*').map(escape).collect::<Vec<_>>().join("*");
-            // globset lets `**` span slashes only where it is a whole segment.
-            segment.split("**").map(literals).collect::<Vec<_>>().join("{*,*/**/*}").into()
-        }
-    });
-    let mut glob = segments.collect::<Vec<_>>().join("/");
-    if covers_parent {
-        glob.push_str("{,/,/**/*}");
-    }
-    let mut builder = GlobBuilder::new(&glob);
-    builder.literal_separator(true).backslash_escape(true).empty_alternates(true);
-    builder.build().expect("every literal is escaped").compile_matcher()
-}
-
-fn escape(literal: &str) -> String {
-    let mut escaped = String::new();
-    for character in literal.chars() {
-        escaped.extend((!character.is_ascii_alphanumeric()).then_some('\\'));
-        escaped.push(character);
-    }
-    escaped
 }
 
 fn without_last_slash(path: &str) -> &str {
@@ -251,7 +216,6 @@ mod tests {
         ] {
             let (pattern, path) = (PathPattern::parse(pattern).unwrap(), RequestPath::new(path));
             assert_eq!(pattern.fit(&path), expected, "{pattern:?} {path:?}");
-            assert!(expected == No || path.stems().any(|stem| stem == pattern.stem()));
         }
     }
 

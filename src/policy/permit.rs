@@ -15,6 +15,7 @@ pub struct Permit<'p> {
     pub(super) rule: Option<&'p Rule>,
     pub(super) limits: SmallVec<[&'p Rule; 2]>,
     pub(super) destinations: SmallVec<[Destination<'p>; 2]>,
+    pub(super) rests_on_method: bool,
 }
 
 impl<'p> Permit<'p> {
@@ -42,7 +43,13 @@ impl<'p> Permit<'p> {
         &self.limits
     }
 
-    /// Every `inject` entry that names this host and port, whether or not it fits the request.
+    /// Whether another method could have had another verdict, so that the body must not name one.
+    pub fn rests_on_method(&self) -> bool {
+        self.rests_on_method
+    }
+
+    /// The `inject` entries that name this host and port: all that fit the request, and one of each
+    /// kind that does not.
     pub fn destinations(&self) -> &[Destination<'p>] {
         &self.destinations
     }
@@ -58,8 +65,8 @@ impl Policy {
             Kind::Fixed | Kind::Aws(_) => return None,
         };
         let target = Authority::parse(url.authority(), Some(443)).ok()?;
-        let (limits, destinations) = Default::default();
-        Some(Permit { policy: self, target, tls: true, rule: None, limits, destinations })
+        let (rule, limits, destinations, rests_on_method) = Default::default();
+        Some(Permit { policy: self, target, tls: true, rule, limits, destinations, rests_on_method })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
-use super::{HostPattern, PathPattern, RequestPath, ToolRules, path::Fit};
+use super::{HostPattern, PathPattern, ToolRules};
 
 /// In rising order of precedence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +44,7 @@ impl Rule {
 }
 
 /// The requests that an entry is about.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Scope {
     pub host: HostPattern,
     /// `None` is every method.
@@ -77,10 +77,14 @@ impl Scope {
         self.methods.as_ref().is_none_or(|methods| methods.contains(method))
     }
 
-    pub(super) fn fit<'a>(&self, path: impl FnOnce() -> &'a RequestPath) -> Fit {
-        let Some(patterns) = &self.paths else { return Fit::EveryReading };
-        let path = path();
-        patterns.iter().map(|pattern| pattern.fit(path)).max().unwrap_or(Fit::No)
+    /// For a message: with its first few paths.
+    pub fn brief(&self) -> String {
+        const MOST: usize = 8;
+        let Some(paths) = self.paths.as_ref().filter(|paths| paths.len() > MOST) else {
+            return self.to_string();
+        };
+        let (host, methods) = (self.host.clone(), self.methods.clone());
+        format!("{} …", Self { host, methods, paths: Some(paths[..MOST].to_vec()) })
     }
 }
 
@@ -100,7 +104,7 @@ impl fmt::Display for Scope {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Methods(Vec<&'static str>);
 
 #[derive(Debug, thiserror::Error)]

@@ -2,21 +2,17 @@
 
 use std::cell::OnceCell;
 
-use http::{HeaderMap, HeaderName, Method, request::Parts};
+use http::{HeaderMap, Method, request::Parts};
 use smallvec::SmallVec;
 
 use super::{
     Authority, Destination, Effect, HOST_LOOPBACK, Permit, Policy, Question, Reason, Refusal,
     RequestPath, Rule,
     index::{Group, Groups, Reads},
+    overrides,
     path::Fit,
     rule::only_reads,
 };
-
-/// Headers with which frameworks let a client name another method or path than the one it sent.
-const METHOD_OVERRIDES: [&str; 3] =
-    ["x-http-method-override", "x-http-method", "x-method-override"];
-const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
 
 #[derive(Debug, Clone, Copy)]
 pub enum Action<'a> {
@@ -131,8 +127,10 @@ impl Policy {
             return Ok(());
         }
         let entry = if is_loopback { target.to_string() } else { target.as_entry() };
-        let missing = self.destinations(groups).find(|destination| destination.inject.allows);
-        let fix = match missing.and_then(|destination| destination.inject.unavailable.as_deref()) {
+        let injects = groups.iter().flat_map(|group| &group.injects);
+        let mut injects = injects.map(|&(at, entry)| &self.terms.credentials[at].inject[entry]);
+        let missing = injects.find(|inject| inject.allows);
+        let fix = match missing.and_then(|inject| inject.unavailable.as_deref()) {
             Some(fix) => fix.to_owned(),
             None => {
                 // Alone, `--allow` would replace clearance's list.
@@ -164,6 +162,7 @@ impl Policy {
             rule: decider(rules()),
             limits: rules().filter(|rule| rule.rate.is_some()).collect(),
             destinations: SmallVec::new(),
+            rests_on_method: false,
         })
     }
 
@@ -192,15 +191,7 @@ impl Policy {
         let is_granted = !is_listed || methods.iter().all(|method| grants(method).next().is_some());
         let breaks_read_only = self.terms.read_only
             && !methods.iter().all(|m| only_reads(m) || grants(m).any(|rule| rule.safe));
-        let destinations: SmallVec<[Destination; 2]> = (self.destinations(groups))
-            .map(|destination| {
-                let inject = destination.inject;
-                let fits = (request.tls || inject.insecure_http)
-                    && methods.iter().all(|method| inject.scope.has_method(method))
-                    && inject.scope.fit(path) == Fit::EveryReading;
-                Destination { fits, ..destination }
-            })
-            .collect();
+        let destinations = self.destinations(groups, request.tls, methods, &path);
 
         // A bounded entry that only grants matters only where no whole-host entry gives the same.
         let some_secret_lacks = |entry_gives: fn(&Destination) -> bool| {
@@ -220,16 +211,16 @@ impl Policy {
         let is_torn = |(rule, fit): &(&Rule, Fit)| {
             *fit == Fit::OneReading && (wanting || rule.restricts()) && path().has_two_readings()
         };
+        let rests_on_method = self.terms.read_only || reads(|reads| reads.method);
         let doubt = if matched.iter().any(is_torn) {
             Some("an escape or `;` in its path changes which rule matches")
         } else {
-            let on_method = self.terms.read_only || reads(|reads| reads.method);
-            (on_method.then(|| method_doubt(request)).flatten())
-                .or_else(|| reads(|reads| reads.path).then(|| path_doubt(request, path()))?)
+            let path_doubt = || path().doubt.or_else(|| overrides::of_path(request));
+            (rests_on_method.then(|| overrides::of_method(request)).flatten())
+                .or_else(|| reads(|reads| reads.path).then(path_doubt)?)
         };
         if let Some(why) = doubt {
-            let message = format!("the origin could read this request another way: {why}");
-            return Err(Reason::AmbiguousRequest.because(message));
+            return Err(overrides::ambiguous(why));
         }
 
         let applies = matched.iter().filter(|(r, fit)| r.restricts() || *fit == Fit::EveryReading);
@@ -254,6 +245,7 @@ impl Policy {
             rule,
             limits: applies.filter(|rule| rule.rate.is_some() || rule.tools.is_some()).collect(),
             destinations,
+            rests_on_method,
         })
     }
 
@@ -264,27 +256,39 @@ impl Policy {
         methods: &[&str],
         path: &impl Fn() -> &'r RequestPath,
     ) -> SmallVec<[(&'p Rule, Fit); 4]> {
-        let mut positions = SmallVec::<[usize; 8]>::new();
-        for group in groups {
-            positions.extend_from_slice(&group.any_path);
-            if group.has_path_rules() {
-                positions.extend(group.path_rules(path()).copied());
-            }
-        }
-        positions.sort_unstable();
-        positions.dedup();
-        (positions.iter().map(|&at| &self.terms.rules[at]))
-            .filter(|rule| methods.iter().any(|method| rule.scope.has_method(method)))
-            .map(|rule| (rule, rule.scope.fit(path)))
-            .filter(|(_, fit)| *fit != Fit::No)
+        let fitting = groups.iter().flat_map(|group| {
+            let any_path = group.any_path.iter().map(|at| (*at, Fit::EveryReading));
+            any_path.chain(group.rule_paths.fits(path))
+        });
+        (fitting.map(|(at, fit)| (&self.terms.rules[at], fit)))
+            .filter(|(rule, _)| methods.iter().any(|method| rule.scope.has_method(method)))
             .collect()
     }
 
-    fn destinations<'p>(&'p self, groups: &Groups<'p>) -> impl Iterator<Item = Destination<'p>> {
-        groups.iter().flat_map(|group| &group.injects).map(|&(position, entry)| {
-            let credential = &self.terms.credentials[position];
-            Destination { position, credential, inject: &credential.inject[entry], fits: false }
-        })
+    fn destinations<'p, 'r>(
+        &'p self,
+        groups: &Groups<'p>,
+        tls: bool,
+        methods: &[&str],
+        path: &impl Fn() -> &'r RequestPath,
+    ) -> SmallVec<[Destination<'p>; 2]> {
+        let mut destinations = SmallVec::new();
+        for group in groups {
+            let by_path = group.inject_paths.fits(path);
+            let mut entries = SmallVec::<[_; 4]>::from_slice(&group.injects);
+            entries.extend(by_path.iter().map(|(at, _)| *at));
+            entries.sort_unstable();
+            entries.dedup();
+            destinations.extend(entries.into_iter().map(|at @ (position, entry)| {
+                let credential = &self.terms.credentials[position];
+                let inject = &credential.inject[entry];
+                let fits = (tls || inject.insecure_http)
+                    && methods.iter().all(|method| inject.scope.has_method(method))
+                    && (inject.scope.paths.is_none() || by_path.contains(&(at, Fit::EveryReading)));
+                Destination { position, credential, inject, fits }
+            }));
+        }
+        destinations
     }
 }
 
@@ -294,34 +298,6 @@ fn decider<'p>(rules: impl Iterator<Item = &'p Rule>) -> Option<&'p Rule> {
         (rule.effect, !rule.scope.host.is_wildcard(), rule.scope.is_bounded(), &rule.name)
     };
     rules.max_by(|a, b| rank(a).cmp(&rank(b)))
-}
-
-fn method_doubt(request: Request<'_>) -> Option<&'static str> {
-    let mut parameters = url::form_urlencoded::parse(request.query.unwrap_or("").as_bytes());
-    if request.method.as_str().bytes().any(|byte| byte.is_ascii_lowercase()) {
-        Some("its method is not in capitals")
-    } else if has_header(request.headers, &METHOD_OVERRIDES) {
-        Some("it has a header that overrides the method")
-    } else if parameters.any(|(name, _)| name == "_method" || name == "$httpMethod") {
-        Some("it has a query parameter that overrides the method")
-    } else {
-        None
-    }
-}
-
-fn path_doubt(request: Request<'_>, path: &RequestPath) -> Option<&'static str> {
-    let overridden = has_header(request.headers, &PATH_OVERRIDES);
-    path.doubt.or(overridden.then_some("it has a header that overrides the path"))
-}
-
-fn has_header(headers: &HeaderMap, names: &[&str]) -> bool {
-    headers.keys().any(|sent| names.iter().any(|name| is_header_alias(sent, name)))
-}
-
-/// Whether an origin could take `sent` for `name`: CGI-style servers read `_` and `-` alike.
-pub fn is_header_alias(sent: &HeaderName, name: &str) -> bool {
-    let fold = |byte| if byte == b'_' { b'-' } else { byte };
-    sent.as_str().len() == name.len() && sent.as_str().bytes().map(fold).eq(name.bytes().map(fold))
 }
 
 /// The sandbox must not get a wildcard into what a person will paste.
@@ -338,7 +314,7 @@ fn entry_allowing(target: &Authority, methods: &[&str], path: &str) -> String {
 
 fn denied(rule: &Rule, what: &str) -> Refusal {
     let refusal = Reason::DeniedByRule.because(format!("the policy denies {what}"));
-    refusal.by(&rule.name).fix(format!("remove or narrow the deny entry `{}`", rule.scope))
+    refusal.by(&rule.name).fix(format!("remove or narrow the deny entry `{}`", rule.scope.brief()))
 }
 
 fn read_only(what: &str) -> Refusal {
