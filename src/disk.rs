@@ -10,14 +10,19 @@ use std::{
 pub const PRIVATE: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 
-/// Reads UTF-8 text of at most `limit` bytes, without its byte order mark.
-pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+/// Reads a file of at most `limit` bytes.
+pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
         return Err(io::Error::other(format!("it is over the limit of {} KiB", limit / 1024)));
     }
-    let mut text = String::from_utf8(bytes)
+    Ok(bytes)
+}
+
+/// Reads UTF-8 text of at most `limit` bytes, without its byte order mark.
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    let mut text = String::from_utf8(read(path, limit)?)
         .ok()
         .filter(|text| !text.contains('\0'))
         .ok_or_else(|| io::Error::other("it is not UTF-8 text: save it as UTF-8"))?;

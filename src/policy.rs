@@ -8,13 +8,13 @@ mod clearance;
 mod credential;
 mod host;
 mod index;
+mod names;
 mod overrides;
 mod path;
 mod pattern;
 mod permit;
 mod refusal;
 mod rule;
-mod tool;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -28,13 +28,13 @@ pub use self::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source,
     },
     host::{Authority, Host},
+    names::{NameRules, Protocol},
     overrides::{BodySearch, is_header_alias},
     path::{PathPattern, RequestPath},
     pattern::{HostPattern, Ports},
     permit::{Destination, Grant, Permit, Question},
     refusal::{Reason, Refusal},
-    rule::{Effect, Methods, Rate, Rule, Scope},
-    tool::ToolRules,
+    rule::{Effect, Methods, Rule, Scope},
     verdict::{Action, Admission, Request, Verdict},
 };
 
@@ -74,6 +74,18 @@ impl Policy {
 
     pub fn terms(&self) -> &Terms {
         &self.terms
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.terms.rules
+    }
+
+    /// Whether some request may wait for a person.
+    pub fn may_ask(&self) -> bool {
+        let asks = |rule: &Rule| {
+            rule.effect == Effect::Ask || rule.name_rules.iter().any(|names| names.may_ask())
+        };
+        self.terms.ask_unlisted || self.rules().iter().any(asks)
     }
 
     pub fn written_rules(&self) -> &[Rule] {

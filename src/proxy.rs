@@ -2,6 +2,7 @@
 //! holds the one dialer and the pool.
 
 pub mod approval;
+mod authorize;
 mod batch;
 mod clearance;
 mod client;
@@ -9,10 +10,9 @@ pub mod control;
 mod dialect;
 mod exchange;
 pub mod health;
-pub mod mcp;
 mod rate;
 mod relay;
-mod stop;
+pub mod stop;
 mod upstream;
 mod wire;
 
@@ -22,6 +22,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -58,7 +59,8 @@ pub struct Proxy {
     setup: Setup,
     generation: watch::Sender<Arc<Generation>>,
     approvals: Approvals,
-    rates: Rates,
+    /// The addresses that it serves, for `check` to tell from those of another program.
+    listening: Mutex<Vec<String>>,
     clearance: Option<Box<clearance::Manner>>,
     /// Cancelled to take no more work.
     draining: CancellationToken,
@@ -69,13 +71,23 @@ pub struct Proxy {
 pub struct Generation {
     pub policy: Policy,
     pub vault: Vault,
+    rates: Rates,
     /// Its connections were vetted under this policy, so they go with it.
     pool: Arc<Pool>,
 }
 
 impl Generation {
     pub fn new(policy: Policy, vault: Vault) -> Arc<Self> {
-        Arc::new(Self { policy, vault, pool: Pool::new() })
+        Self::counting_from(&Rates::default(), policy, vault)
+    }
+
+    /// The next generation, which goes on with this one's counts.
+    pub fn followed_by(&self, policy: Policy, vault: Vault) -> Arc<Self> {
+        Self::counting_from(&self.rates, policy, vault)
+    }
+
+    fn counting_from(earlier: &Rates, policy: Policy, vault: Vault) -> Arc<Self> {
+        Arc::new(Self { rates: Rates::after(earlier, &policy), policy, vault, pool: Pool::new() })
     }
 }
 
@@ -90,7 +102,7 @@ impl Proxy {
             setup,
             generation: watch::Sender::new(generation.clone()),
             approvals: Approvals::default(),
-            rates: Rates::default(),
+            listening: Mutex::default(),
             clearance: clearance.map(clearance::Manner::new),
             draining: CancellationToken::new(),
             connections: TaskTracker::new(),
@@ -109,6 +121,10 @@ impl Proxy {
             self.reporter().metrics.announce(&credential.service);
         }
         self.generation.send_replace(generation);
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.setup.access
     }
 
     pub fn reporter(&self) -> &Arc<Reporter> {

@@ -13,7 +13,10 @@ use crate::{
     credential::{Seed, Vault},
     environment,
     policy::Policy,
-    proxy::{Listener, UpstreamProxy},
+    proxy::{
+        Listener, UpstreamProxy,
+        control::{self, Command, Reply},
+    },
     source::{Draft, lint},
     state::{State, StateError, run::is_live},
     terminal::Printable,
@@ -88,15 +91,35 @@ async fn examine(args: &serve::Args) -> Vec<(Kind, String)> {
         findings.extend(lines.map(|line| (Kind::Policy, line)));
     }
     findings.extend(draft.notes.lines().map(|(_, line)| (Kind::Note, line)));
+    findings.extend(vault.warning().map(|line| (Kind::Warning, Printable(line).to_string())));
     let kind = |is_error| if is_error { Kind::Error } else { Kind::Warning };
     findings.extend(draft.problems.lines().map(|(is_error, line)| (kind(is_error), line)));
-    let failures = options(args, &policy, &vault).into_iter().filter_map(Result::err);
+    let running = running_on(args);
+    if running.is_some() {
+        let note = "a proxy is running with this state folder: `standin reload` gives it this policy, and a second needs its own --name";
+        findings.push((Kind::Note, note.to_owned()));
+    }
+    let failures =
+        options(args, &policy, &vault, running.as_deref()).into_iter().filter_map(Result::err);
     findings.extend(failures.map(|failure| (Kind::Error, Printable(&failure.message).to_string())));
     findings
 }
 
+/// The addresses of the proxy that has these options' state folder, if one has.
+fn running_on(args: &serve::Args) -> Option<Vec<String>> {
+    match control::call(&args.folder.state().ok()?, &Command::Listening) {
+        Ok(Reply::Listening(addresses)) => Some(addresses),
+        _ => None,
+    }
+}
+
 /// Tries each of `serve`'s other options.
-fn options(args: &serve::Args, policy: &Policy, vault: &Vault) -> Vec<Result<(), Failure>> {
+fn options(
+    args: &serve::Args,
+    policy: &Policy,
+    vault: &Vault,
+    running: Option<&[String]>,
+) -> Vec<Result<(), Failure>> {
     let proxy = &args.proxy;
     let upstream_proxy = proxy.upstream_proxy.as_deref().map(str::parse::<UpstreamProxy>);
     let mut tried = vec![
@@ -105,13 +128,20 @@ fn options(args: &serve::Args, policy: &Policy, vault: &Vault) -> Vec<Result<(),
         proxy.own_ca().map(drop),
         Roots::load(&proxy.upstream_ca).map(drop).map_err(Failure::from),
         upstream_proxy.transpose().map(drop).map_err(Failure::from),
-        folders(args, vault),
+        folders(args, vault, running.is_some()),
         proxy.audit.as_deref().map_or(Ok(()), can_log),
     ];
     let listens = args.addresses(policy).into_iter().map(|address| (address, "--listen"));
     let metrics = proxy.metrics.map(|address| (Address::Tcp(address), "--metrics"));
     // All are held at once, to find an address that is given twice.
-    let held: Vec<_> = listens.chain(metrics).map(|(address, flag)| hold(&address, flag)).collect();
+    let is_others = |(address, _): &(Address, _)| {
+        !running.is_some_and(|own| own.contains(&address.to_string()))
+    };
+    let held: Vec<_> = listens
+        .chain(metrics)
+        .filter(is_others)
+        .map(|(address, flag)| hold(&address, flag))
+        .collect();
     tried.extend(held.into_iter().map(|listener| listener.map(drop)));
     tried
 }
@@ -145,7 +175,7 @@ fn hold(address: &Address, flag: &'static str) -> Result<Option<Listener>, Failu
     Err(Failure::new(format!("cannot listen on {address}: {why}, or pick another with {flag}")))
 }
 
-fn folders(args: &serve::Args, vault: &Vault) -> Result<(), Failure> {
+fn folders(args: &serve::Args, vault: &Vault, is_running: bool) -> Result<(), Failure> {
     let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path));
     let (state, share) = (real(&args.folder.state()?)?, real(&args.share_folder()?)?);
     prepare::check_apart(args, &state, vault, &share)?;
@@ -154,7 +184,7 @@ fn folders(args: &serve::Args, vault: &Vault) -> Result<(), Failure> {
         if !nearest.is_dir() || !is_writable(nearest) {
             let fix = "pick other folders with --state and --share";
             return Err(Failure::new(format!("cannot write in {}: {fix}", nearest.display())));
-        } else if is_live(folder) {
+        } else if is_live(folder) && !is_running {
             return Err(StateError::Held(folder.clone()).into());
         }
     }

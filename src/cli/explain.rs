@@ -148,9 +148,8 @@ fn permitted(permit: &Permit<'_>) -> Explanation {
         });
     let limits = permit.limits().iter().flat_map(|rule| {
         let rate = rule.rate.map(|rate| format!("`{}` allows at most {rate}", rule.name));
-        rate.into_iter().chain(
-            rule.tools.as_ref().map(|_| format!("`{}` judges each MCP tool call", rule.name)),
-        )
+        let judged = rule.name_rules.iter().map(|names| names.protocol.wording().judged);
+        rate.into_iter().chain(judged.map(|what| format!("`{}` judges each {what}", rule.name)))
     });
     let notes = withheld.chain(limits).collect();
     Explanation { rule: permit.rule().cloned(), services, notes, ..<_>::default() }

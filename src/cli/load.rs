@@ -18,17 +18,16 @@ pub struct Loaded {
 }
 
 pub async fn load(selection: &Selection, keeper: &Keeper) -> Result<Loaded, Problems> {
-    finish(Draft::load(selection, &environment::var), selection, keeper, None).await
+    finish(Draft::load(selection, &environment::var), selection, keeper).await
 }
 
 pub async fn finish(
     mut draft: Draft,
     selection: &Selection,
     keeper: &Keeper,
-    previous: Option<&Vault>,
 ) -> Result<Loaded, Problems> {
     draft.problems.check()?;
-    let (terms, vault) = open_secrets(&mut draft, selection, keeper, previous).await;
+    let (terms, vault) = open_secrets(&mut draft, selection, keeper, None).await;
     draft.problems.check()?;
     Ok(Loaded { generation: Generation::new(Policy::new(terms), vault), draft })
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 use zeroize::Zeroizing;
 
@@ -24,7 +24,6 @@ use super::{
 use crate::{
     credential::{self, Keeper, Vault},
     disk, environment,
-    proxy::Access,
     report::Metrics,
     sandbox::share::Share,
     source::Draft,
@@ -51,7 +50,7 @@ pub struct Prepared {
     pub loaded: Loaded,
     pub ca: Ca,
     pub roots: Roots,
-    pub access: Access,
+    pub client_token: Option<SecretString>,
     share_folder: PathBuf,
     pub locks: [Lock; 2],
 }
@@ -63,10 +62,10 @@ impl Prepared {
         let state = State::open(&args.folder.state()?)?;
         let state_lock = Lock::take(state.path())?;
         let keeper = start::keeper(state.seed(&state_lock)?, metrics);
-        let loaded = load::finish(draft, &args.selection, &keeper, None).await?;
+        let loaded = load::finish(draft, &args.selection, &keeper).await?;
         loaded.draft.problems.first_lines().for_each(|line| tracing::warn!("warning: {line}"));
         loaded.draft.notes.first_lines().for_each(|line| tracing::info!("note: {line}"));
-        let access = Access { networks: args.allow_from.clone(), token: client_token(args)? };
+        let client_token = client_token(args)?;
         args.check_exposure(&loaded.generation.policy)?;
         let ca = args.proxy.own_ca()?.map_or_else(|| state.ca(&state_lock), Ok)?;
         let roots = Roots::load(&args.proxy.upstream_ca)?;
@@ -76,17 +75,12 @@ impl Prepared {
             .map_err(|error| Failure::new(format!("cannot use {}: {error}", wanted.display())))?;
         check_apart(args, state.path(), &loaded.generation.vault, &share_folder)?;
         let locks = [state_lock, Lock::take(&share_folder)?];
-        Ok(Self { state, keeper, loaded, ca, roots, access, share_folder, locks })
+        Ok(Self { state, keeper, loaded, ca, roots, client_token, share_folder, locks })
     }
 
     pub fn write_share(&self, args: &Args, addresses: &[Address]) -> Result<Share, Failure> {
         let mut proxy_url = args.proxy_url.clone().map_or_else(|| local_url(addresses), Ok)?;
-        if let Some(token) = &self.access.token {
-            let password = utf8_percent_encode(token.expose_secret(), NON_ALPHANUMERIC).to_string();
-            let _ = proxy_url
-                .set_username("standin")
-                .and_then(|()| proxy_url.set_password(Some(&password)));
-        }
+        set_password(&mut proxy_url, self.client_token.as_ref());
         let seen_as = args.share_as.clone().unwrap_or_else(|| self.share_folder.clone());
         let share = Share { folder: self.share_folder.clone(), seen_as, proxy_url };
         let generation = &self.loaded.generation;
@@ -113,7 +107,7 @@ pub fn check_apart(args: &Args, state: &Path, vault: &Vault, share: &Path) -> Re
     }
 }
 
-pub fn client_token(args: &Args) -> Result<Option<secrecy::SecretString>, Failure> {
+pub fn client_token(args: &Args) -> Result<Option<SecretString>, Failure> {
     let Some(path) = &args.client_token_file else { return Ok(None) };
     let text = disk::read_text(path, credential::MAX_SECRET as u64).map(Zeroizing::new);
     let text =
@@ -121,6 +115,13 @@ pub fn client_token(args: &Args) -> Result<Option<secrecy::SecretString>, Failur
     credential::checked(&text)
         .map(Some)
         .map_err(|why| Failure::new(format!("{} {why}", path.display())))
+}
+
+pub fn set_password(proxy_url: &mut Url, token: Option<&SecretString>) {
+    let Some(token) = token else { return };
+    let password = utf8_percent_encode(token.expose_secret(), NON_ALPHANUMERIC).to_string();
+    let _ =
+        proxy_url.set_username("standin").and_then(|()| proxy_url.set_password(Some(&password)));
 }
 
 fn local_url(addresses: &[Address]) -> Result<Url, url::ParseError> {

@@ -1,6 +1,6 @@
 //! `standin reload`.
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
 use super::{Failure, Outcome, options::Folder, output};
 use crate::proxy::control::{self, Command, Reply};
@@ -15,6 +15,12 @@ pub fn run(args: Args) -> Outcome {
     let state = args.folder.state()?;
     let problem = match control::call(&state, &Command::Reload) {
         Ok(Reply::Reloaded(Ok(()))) => return output::line("reloaded").map(|()| ExitCode::SUCCESS),
+        Ok(Reply::ReloadedWith(notices)) => {
+            for notice in notices {
+                let _ = writeln!(std::io::stderr(), "standin: {notice}");
+            }
+            return output::line("reloaded").map(|()| ExitCode::SUCCESS);
+        }
         Ok(Reply::Reloaded(Err(message))) => {
             return Err(Failure::new(format!("{message}\nthe old policy stays in force")));
         }

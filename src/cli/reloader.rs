@@ -1,5 +1,7 @@
 //! Reads the policy again for a running proxy. A reload is all or nothing.
 
+mod reach;
+
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     path::PathBuf,
@@ -9,14 +11,15 @@ use std::{
 
 use tokio::{signal::unix::Signal, sync::mpsc, task::spawn_blocking};
 
-use super::{Failure, load, serve::Args};
+use self::reach::Reach;
+use super::{Failure, load, prepare, serve::Args};
 use crate::{
     credential::Keeper,
     disk, environment,
-    policy::{Credential, Kind, Source},
+    policy::Policy,
     proxy::{Proxy, control::ReloadRequest},
     sandbox::share::Share,
-    source::{Draft, MAX_FILE_SIZE, Placed},
+    source::{Draft, MAX_FILE_SIZE},
 };
 
 /// Contents are compared on a timer, which also works where a mount sends no events.
@@ -27,17 +30,14 @@ pub struct Reloader {
     keeper: Keeper,
     share: Share,
     proxy: Arc<Proxy>,
-    /// Every credential that has been in force, so that none can be removed and brought back changed.
-    known: Vec<Credential>,
-    host_variables: Vec<String>,
+    reach: Reach,
     files: Vec<PathBuf>,
 }
 
 impl Reloader {
     pub fn new(args: Args, keeper: Keeper, share: Share, draft: Draft, proxy: Arc<Proxy>) -> Self {
-        let known = draft.credentials.into_iter().map(|placed| placed.item).collect();
-        let host_variables = draft.host_variables.into_iter().map(|placed| placed.item).collect();
-        Self { args, keeper, share, proxy, known, host_variables, files: draft.files }
+        let files = draft.files.iter().chain(&args.client_token_file).cloned().collect();
+        Self { args, keeper, share, proxy, reach: Reach::of(&draft), files }
     }
 
     pub fn run(
@@ -48,18 +48,22 @@ impl Reloader {
         let mut read = if self.args.watch { fingerprint(&self.files) } else { 0 };
         async move {
             loop {
-                let request = tokio::select! {
-                    _ = hangups.recv() => None,
-                    Some(request) = requests.recv() => Some(request),
+                let (request, is_asked_for) = tokio::select! {
+                    _ = hangups.recv() => {
+                        self.proxy.reporter().audit.reopen();
+                        (None, true)
+                    }
+                    Some(request) = requests.recv() => (Some(request), true),
                     now = changed(&self.files, read), if self.args.watch => {
                         read = now;
-                        None
+                        (None, false)
                     }
                 };
-                let outcome = self.reload().await.map_err(|failure| failure.message);
+                let outcome = self.reload(is_asked_for).await.map_err(|failure| failure.message);
                 let metrics = &self.proxy.reporter().metrics;
                 match &outcome {
-                    Ok(()) => {
+                    Ok(notices) => {
+                        notices.iter().for_each(|notice| tracing::warn!("{notice}"));
                         metrics.reloads_succeeded.inc();
                         tracing::info!("reloaded the policy");
                     }
@@ -75,7 +79,8 @@ impl Reloader {
         }
     }
 
-    async fn reload(&mut self) -> Result<(), Failure> {
+    /// Gives what the person should know of the new policy.
+    async fn reload(&mut self, is_asked_for: bool) -> Result<Vec<String>, Failure> {
         let selection = self.args.selection.clone();
         let mut draft = spawn_blocking(move || Draft::load(&selection, &environment::var)).await?;
         // After a failure the old files are watched as well: the draft may not have reached them.
@@ -87,46 +92,25 @@ impl Reloader {
                 .cloned()
                 .collect::<Vec<_>>(),
         );
-        self.refuse_new_sources(&mut draft);
-        let current = self.proxy.generation();
-        let load::Loaded { generation, draft } =
-            load::finish(draft, &self.args.selection, &self.keeper, Some(&current.vault)).await?;
-        self.args.check_exposure(&generation.policy)?;
-        self.share.write_variables(&generation.policy, generation.vault.placeholders())?;
-        draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
-        self.known
-            .retain(|old| !draft.credentials.iter().any(|new| new.item.service == old.service));
-        self.known.extend(draft.credentials.into_iter().map(|placed| placed.item));
-        self.proxy.replace(generation);
-        Ok(())
-    }
+        let mut notices = self.reach.check(&mut draft, is_asked_for);
+        draft.problems.check()?;
+        let (current, selection) = (self.proxy.generation(), &self.args.selection);
+        let (terms, vault) =
+            load::open_secrets(&mut draft, selection, &self.keeper, Some(&current.vault)).await;
+        draft.problems.check()?;
+        let (policy, token) = (Policy::new(terms), prepare::client_token(&self.args)?);
+        self.args.check_exposure(&policy)?;
 
-    /// Whoever can edit the policy must not thereby run a command, or read a file or a variable,
-    /// as standin.
-    fn refuse_new_sources(&self, draft: &mut Draft) {
-        for Placed { item, place } in &draft.credentials {
-            let is_harmless = match self.known.iter().find(|known| known.service == item.service) {
-                Some(known) => known.has_source_of(item),
-                None => match item.source {
-                    Source::Default { .. } => item.kind == Kind::Fixed,
-                    Source::AwsVariables => true,
-                    _ => false,
-                },
-            };
-            if !is_harmless {
-                let message = format!(
-                    "a reload cannot change where the secret of `{}` comes from: restart standin",
-                    item.service
-                );
-                draft.problems.error(place, message);
-            }
+        // Nothing from here on may fail the reload: a full disk must not keep a host allowed.
+        prepare::set_password(&mut self.share.proxy_url, token.as_ref());
+        if let Err(error) = self.share.write_variables(&policy, vault.placeholders()) {
+            notices.push(format!("the sandbox's variables are as they were: {error}"));
         }
-        for Placed { item: name, place } in &draft.host_variables {
-            if !self.host_variables.contains(name) && environment::var(name).is_some() {
-                let message = format!("a reload cannot begin to read {name}: restart standin");
-                draft.problems.error(place, message);
-            }
-        }
+        draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
+        self.reach.accept(&draft);
+        self.proxy.access().replace_token(token);
+        self.proxy.replace(current.followed_by(policy, vault));
+        Ok(notices)
     }
 }
 
@@ -147,6 +131,6 @@ async fn changed(files: &[PathBuf], read: u64) -> u64 {
 
 fn fingerprint(files: &[PathBuf]) -> u64 {
     let mut hasher = DefaultHasher::new();
-    files.iter().for_each(|file| disk::read_text(file, MAX_FILE_SIZE).ok().hash(&mut hasher));
+    files.iter().for_each(|file| disk::read(file, MAX_FILE_SIZE).ok().hash(&mut hasher));
     hasher.finish()
 }

@@ -27,7 +27,6 @@ use super::{
 use crate::sandbox::linux::{Container, Engine};
 use crate::{
     credential::{Seed, Vault},
-    policy::Effect,
     proxy::{Access, Listener, Proxy, Role, control},
     report::Reporter,
     sandbox::{self, Confinement, Ending, Entrances, share::Share},
@@ -163,13 +162,7 @@ async fn launch(
     let copies = tempfile::Builder::new().prefix("copies").tempdir_in(&run.folder)?;
     let (mut job, lent) = job::describe(args, &loaded, &share, &state, &proxy, copies.path())?;
     share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
-    let terms = loaded.generation.policy.terms();
-    if terms.ask_unlisted
-        || terms.rules.iter().any(|rule| {
-            rule.effect == Effect::Ask
-                || rule.tools.as_ref().is_some_and(|tools| !tools.ask.is_empty())
-        })
-    {
+    if loaded.generation.policy.may_ask() {
         tracing::info!("some requests will wait for you: run `standin watch` in another terminal");
     }
     let serve = |entrances| {

@@ -30,7 +30,7 @@ use super::{
 use crate::{
     environment,
     policy::{Credential, Policy},
-    proxy::{Role, control},
+    proxy::{Access, Role, control},
     report::Reporter,
     source::Selection,
 };
@@ -143,7 +143,8 @@ async fn serve(args: Args, kept_reporter: &mut Option<Arc<Reporter>>) -> Outcome
     let addresses: Vec<_> = claimed.iter().map(|claimed| claimed.address.clone()).collect();
     let share = prepared.write_share(&args, &addresses)?;
 
-    let Prepared { state, keeper, loaded, ca, roots, access, locks: _locks, .. } = prepared;
+    let Prepared { state, keeper, loaded, ca, roots, client_token, locks: _locks, .. } = prepared;
+    let access = Access::new(args.allow_from.clone(), client_token);
     let reporter = kept_reporter.insert(args.proxy.reporter(state.path(), metrics)?).clone();
     let summary =
         summary::lines(&loaded.generation.policy, &loaded.generation.vault, SUMMARY_ITEMS);

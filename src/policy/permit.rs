@@ -66,7 +66,15 @@ impl Policy {
         };
         let target = Authority::parse(url.authority(), Some(443)).ok()?;
         let (rule, limits, destinations, rests_on_method) = Default::default();
-        Some(Permit { policy: self, target, tls: true, rule, limits, destinations, rests_on_method })
+        Some(Permit {
+            policy: self,
+            target,
+            tls: true,
+            rule,
+            limits,
+            destinations,
+            rests_on_method,
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
-use super::{HostPattern, PathPattern, ToolRules};
+use super::{HostPattern, NameRules, PathPattern};
 
 /// In rising order of precedence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,23 +23,29 @@ pub struct Rule {
     /// It changes nothing upstream, whatever its method.
     pub safe: bool,
     pub rate: Option<Rate>,
-    pub tools: Option<Arc<ToolRules>>,
+    /// For each protocol that is to be inspected.
+    pub name_rules: Vec<Arc<NameRules>>,
 }
 
 impl Rule {
     pub fn new(effect: Effect, scope: Scope) -> Self {
         let name = scope.host.to_string().into();
-        Self { effect, scope, name, tunnel: false, safe: false, rate: None, tools: None }
+        Self { effect, scope, name, tunnel: false, safe: false, rate: None, name_rules: Vec::new() }
+    }
+
+    /// Whether it binds the requests that it matches, whichever entry allows them.
+    pub fn is_limit(&self) -> bool {
+        self.rate.is_some() || !self.name_rules.is_empty()
     }
 
     /// Whether it is there for more than its effect.
     pub fn has_other_purpose(&self) -> bool {
-        self.safe || self.rate.is_some() || self.tools.is_some()
+        self.safe || self.is_limit()
     }
 
     /// Whether matching it can make a request fare worse than not matching it.
     pub(super) fn restricts(&self) -> bool {
-        self.effect != Effect::Allow || self.rate.is_some() || self.tools.is_some()
+        self.effect != Effect::Allow || self.is_limit()
     }
 }
 

@@ -74,7 +74,7 @@ impl Policy {
             method || path || !group.injects.is_empty()
         };
         let counts_requests =
-            |rule: &Rule| rule.tools.is_some() || (rule.rate.is_some() && !rule.tunnel);
+            |rule: &Rule| !rule.name_rules.is_empty() || (rule.rate.is_some() && !rule.tunnel);
         let must_see_inside =
             groups.iter().any(reads_requests) || self.host_rules(&groups).any(counts_requests);
         if !must_see_inside && self.host_rules(&groups).any(|rule| rule.tunnel) {
@@ -243,7 +243,7 @@ impl Policy {
             target: target.clone(),
             tls: request.tls,
             rule,
-            limits: applies.filter(|rule| rule.rate.is_some() || rule.tools.is_some()).collect(),
+            limits: applies.filter(|rule| rule.is_limit()).collect(),
             destinations,
             rests_on_method,
         })

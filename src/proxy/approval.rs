@@ -27,6 +27,8 @@ pub struct Ask {
     pub path: Option<String>,
     pub tool: Option<String>,
     pub rule: Option<String>,
+    /// The client's own ids for it, by which it can cancel it.
+    pub ids: Vec<String>,
 }
 
 /// A waiting request, as `standin pending --json` prints it.
@@ -83,6 +85,7 @@ impl State {
 struct Waiting {
     shown: Pending,
     target: Authority,
+    ids: Vec<String>,
     answer: oneshot::Sender<Answer>,
 }
 
@@ -113,13 +116,22 @@ impl Approvals {
                     shown.id
                 );
             }
-            state.waiting.push(Waiting { shown, target: ask.target.clone(), answer });
+            let (target, ids) = (ask.target.clone(), ask.ids.clone());
+            state.waiting.push(Waiting { shown, target, ids, answer });
         }
         match tokio::time::timeout(PATIENCE, answered).await {
             Ok(Ok(Answer::Approve | Answer::ApproveHost)) => Ok(()),
-            Ok(Ok(Answer::Reject) | Err(_)) => Err(refuse("and was rejected")),
+            Ok(Ok(Answer::Reject)) => Err(refuse("and was rejected")),
+            Ok(Err(_)) => Err(refuse("and its client cancelled it")),
             Err(_) => Err(refuse("and none came in two minutes")),
         }
+    }
+
+    /// A yes that came later would run what the client has given up on.
+    pub fn cancel(&self, target: &Authority, id: &String) {
+        self.lock()
+            .waiting
+            .retain(|waiting| waiting.target != *target || !waiting.ids.contains(id));
     }
 
     pub fn pending(&self) -> Vec<Pending> {
@@ -188,7 +200,8 @@ mod tests {
     async fn the_queue_is_bounded_and_silence_refuses_after_two_minutes() {
         let (approvals, start) = (Approvals::default(), tokio::time::Instant::now());
         let target = Authority::parse("a.example:443", None).unwrap();
-        let ask = Ask { target, method: "POST".into(), path: None, tool: None, rule: None };
+        let (path, tool, rule, ids) = Default::default();
+        let ask = Ask { target, method: "POST".into(), path, tool, rule, ids };
         let outcomes = join_all((0..=MAX_WAITING).map(async |_| {
             let refusal = approvals.ask(ask.clone()).await.unwrap_err();
             assert_eq!(refusal.reason, Reason::NotApproved);

@@ -8,12 +8,13 @@ use std::{io, net::IpAddr, sync::Arc, time::Duration};
 use base64::prelude::*;
 use http::{HeaderMap, header::PROXY_AUTHORIZATION};
 use ipnet::IpNet;
+use parking_lot::RwLock;
 use prometheus::IntGauge;
 use rustix::io::Errno;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, UnixListener};
-use tokio_util::either::Either;
+use tokio_util::{either::Either, sync::CancellationToken};
 
 use super::{
     Proxy,
@@ -41,11 +42,32 @@ pub enum Role {
 #[derive(Default)]
 pub struct Access {
     /// Loopback and Unix sockets always pass this one.
-    pub networks: Vec<IpNet>,
-    pub token: Option<SecretString>,
+    networks: Vec<IpNet>,
+    token: RwLock<Option<Token>>,
+}
+
+struct Token {
+    text: SecretString,
+    replaced: CancellationToken,
 }
 
 impl Access {
+    pub fn new(networks: Vec<IpNet>, token: Option<SecretString>) -> Self {
+        let access = Self { networks, ..Self::default() };
+        access.replace_token(token);
+        access
+    }
+
+    /// If it differs, the connections that the old one let in are closed.
+    pub fn replace_token(&self, new: Option<SecretString>) {
+        let mut token = self.token.write();
+        let old = token.as_ref().map(|token| token.text.expose_secret());
+        if old != new.as_ref().map(ExposeSecret::expose_secret) {
+            token.take().inspect(|old| old.replaced.cancel());
+            *token = new.map(|text| Token { text, replaced: CancellationToken::new() });
+        }
+    }
+
     fn check_peer(&self, peer: Option<IpAddr>) -> Result<(), Stop> {
         let is_listed = |ip: &IpAddr| {
             self.networks.is_empty() || self.networks.iter().any(|net| net.contains(ip))
@@ -60,7 +82,7 @@ impl Access {
 
     /// The token is Basic's password, with any user, or a Bearer token.
     fn check_token(&self, headers: &HeaderMap) -> Result<(), Stop> {
-        let Some(token) = &self.token else { return Ok(()) };
+        let Some(Token { text: token, .. }) = &*self.token.read() else { return Ok(()) };
         let sent =
             headers.get(PROXY_AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let offered = sent.and_then(|(scheme, value)| match scheme.to_ascii_lowercase().as_str() {
@@ -83,6 +105,15 @@ impl Access {
 }
 
 impl Listener {
+    fn address(&self) -> Option<String> {
+        Some(match self {
+            Self::Tcp(listener) => listener.local_addr().ok()?.to_string(),
+            Self::Unix(listener) => {
+                format!("unix:{}", listener.local_addr().ok()?.as_pathname()?.display())
+            }
+        })
+    }
+
     async fn accept(&self) -> io::Result<(Wire, Option<IpAddr>)> {
         Ok(match self {
             Self::Tcp(listener) => {
@@ -101,6 +132,7 @@ impl Listener {
 impl Proxy {
     /// Serves until the proxy drains. An error means that the listener is dead.
     pub async fn serve(self: Arc<Self>, listener: Listener, role: Role) -> io::Result<()> {
+        self.listening.lock().extend(listener.address());
         let mut is_starved = false;
         while let Some(accepted) = self.draining.run_until_cancelled(listener.accept()).await {
             match accepted {
@@ -139,8 +171,15 @@ impl Proxy {
             return;
         }
         let (proxy, counted) = (self.clone(), Counted::new(gauge));
+        let replaced = self.setup.access.token.read().as_ref().map(|token| token.replaced.clone());
         self.connections.spawn(async move {
-            connect::converse(proxy, wire, role).await;
+            match replaced {
+                Some(replaced) => {
+                    let conversation = Box::pin(connect::converse(proxy, wire, role));
+                    replaced.run_until_cancelled(conversation).await;
+                }
+                None => connect::converse(proxy, wire, role).await,
+            }
             drop(counted);
         });
     }
@@ -171,7 +210,7 @@ mod tests {
 
     #[test]
     fn only_listed_networks_and_this_machine_are_let_in() {
-        let access = Access { networks: vec!["172.18.0.0/16".parse().unwrap()], token: None };
+        let access = Access::new(vec!["172.18.0.0/16".parse().unwrap()], None);
         let passes = |ip: &str| access.check_peer(Some(ip.parse().unwrap())).is_ok();
         assert!(passes("172.18.0.5") && passes("::ffff:172.18.0.5") && passes("127.0.0.1"));
         assert!(!passes("172.19.0.5") && !passes("2001:db8::1"));

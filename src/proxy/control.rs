@@ -33,6 +33,7 @@ pub enum Command {
     Pending,
     Answer { id: String, answer: Answer },
     Reload,
+    Listening,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,10 +43,13 @@ pub enum Reply {
     /// `None` if no request with that id was waiting.
     Answered(Option<Pending>),
     Reloaded(Result<(), String>),
+    /// A reload that succeeded, with what the person should know of it.
+    ReloadedWith(Vec<String>),
+    Listening(Vec<String>),
 }
 
 /// Asks whoever owns the policy's files to read them again, and to say how it went.
-pub type ReloadRequest = oneshot::Sender<Result<(), String>>;
+pub type ReloadRequest = oneshot::Sender<Result<Vec<String>, String>>;
 
 /// Calls `using` with a path to the folder's socket. A socket's path has about 100 bytes at most,
 /// which Linux lets us stay under by naming the folder through a descriptor.
@@ -94,12 +98,13 @@ async fn obey(
         Command::Reload => {
             let (request, outcome) = oneshot::channel();
             let _ = reloads.send(request).await;
-            Reply::Reloaded(
-                outcome
-                    .await
-                    .unwrap_or_else(|_| Err("this proxy does not reload its policy".to_owned())),
-            )
+            match outcome.await {
+                Ok(Ok(notices)) if !notices.is_empty() => Reply::ReloadedWith(notices),
+                Ok(outcome) => Reply::Reloaded(outcome.map(drop)),
+                Err(_) => Reply::Reloaded(Err("this proxy does not reload its policy".to_owned())),
+            }
         }
+        Command::Listening => Reply::Listening(proxy.listening.lock().clone()),
     };
     stream.write_all(&serde_json::to_vec(&reply)?).await
 }

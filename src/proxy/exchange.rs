@@ -4,71 +4,60 @@ mod head;
 mod mint;
 mod reply;
 
-use std::{sync::Arc, time::Instant};
+use std::{sync::Arc, task::Poll};
 
-use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, header::ACCEPT_ENCODING, request::Parts};
+use http::{HeaderValue, Response, StatusCode, header::ACCEPT_ENCODING};
 use hyper::body::Incoming;
 
 use self::{head::Offer, reply::Content};
 pub use self::{head::Via, reply::Reply};
 use super::{
-    Generation, Proxy,
-    approval::Ask,
+    Proxy,
+    authorize::{Authorized, Case, Halt, UnderWay},
     dialect::Dialect,
-    mcp,
-    relay::{Basis, Relay},
+    relay::Relay,
     stop::{Failure, Stop},
-    upstream::{Answered, Upload},
+    upstream::{Answered, Switched, Upload},
 };
 use crate::{
-    credential::{mask, swap::Plan},
-    policy::{Action, Authority, Permit, Reason, Rule, Verdict},
+    credential::mask,
+    inspect::{Request, mcp::listing::Filter},
     report::Entry,
 };
-
-/// A body that must be hashed to be signed is held in memory. Bedrock's largest is 25 MB.
-const MAX_SIGNED_BODY: usize = 32 << 20;
-/// While a request waits, its body is read up to this, because only reading shows that its client left.
-const MAX_WAITING_BODY: usize = 4 << 20;
 
 struct Exchange<'a> {
     proxy: &'a Arc<Proxy>,
     entry: &'a mut Entry,
-    head: Parts,
+    request: Request,
     upload: Upload,
-    target: Authority,
-    tls: bool,
     offer: Offer,
-    /// Read only where a rule has `mcp`.
-    messages: Option<Box<mcp::Messages>>,
-    is_approved: bool,
+    case: Case,
 }
 
 enum Outcome {
     Replied(Response<Content>),
-    Switched(Response<()>, Box<(super::upstream::Switched, Basis)>),
+    Switched(Response<()>, Box<Switched>, Box<UnderWay>),
 }
 
 /// Gives the reply, and the relay that follows it if it is a WebSocket's 101.
 pub async fn exchange(
     proxy: &Arc<Proxy>,
     via: &Via,
-    request: Request<Incoming>,
+    request: http::Request<Incoming>,
 ) -> (Response<Reply>, Option<Box<Relay>>) {
     let mut entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
     let mut exchange = match Exchange::read(proxy, via, request, &mut entry) {
         Ok(exchange) => exchange,
         Err(stop) => return (Reply::stopped(&stop, entry), None),
     };
-    match exchange.run().await.or_else(|stop| exchange.tell_model(stop)) {
+    match exchange.run().await.or_else(|stop| exchange.in_own_words(stop)) {
         Ok(Outcome::Replied(reply)) => (reply.map(|content| Reply::new(content, entry)), None),
-        Ok(Outcome::Switched(reply, switched)) => {
-            let (upstream, basis) = *switched;
-            (reply.map(|()| Reply::empty()), Some(Box::new(Relay { upstream, entry, basis })))
+        Ok(Outcome::Switched(reply, upstream, under_way)) => {
+            let relay = Relay { upstream: *upstream, entry, under_way };
+            (reply.map(|()| Reply::empty()), Some(Box::new(relay)))
         }
         Err(stop) => {
-            let dialect = Dialect::of(&exchange.head.headers);
+            let dialect = Dialect::of(&exchange.request.head.headers);
             (Reply::stopped_in(dialect, &stop, entry), None)
         }
     }
@@ -78,191 +67,140 @@ impl<'a> Exchange<'a> {
     fn read(
         proxy: &'a Arc<Proxy>,
         via: &Via,
-        request: Request<Incoming>,
+        request: http::Request<Incoming>,
         entry: &'a mut Entry,
     ) -> Result<Self, Stop> {
         let (mut head, body) = request.into_parts();
+        let mut upload = Upload::new(body, entry.up.clone());
+        upload.linger(head.version);
         entry.target = via.target().cloned();
         let (target, tls) = head::settle_target(&mut head, via)?;
         entry.target.get_or_insert_with(|| target.clone());
         let offer = head::end_hop(&mut head)?;
-        let upload = Upload::new(body, entry.up.clone());
-        Ok(Self {
-            proxy,
-            entry,
-            head,
-            upload,
-            target,
-            tls,
-            offer,
-            messages: None,
-            is_approved: false,
+        let request = Request { head, tls, is_websocket: offer.websocket };
+        Ok(Self { proxy, entry, request, offer, case: Case::new(target, &upload), upload })
+    }
+
+    async fn run(&mut self) -> Result<Outcome, Stop> {
+        loop {
+            let (generation, request) = (self.proxy.generation(), Some(&self.request));
+            let judged = self.proxy.authorize(&generation, &mut self.case, request);
+            self.entry.tool = self.case.findings.named();
+            match judged {
+                Ok(authorized) => return self.forward(authorized).await,
+                Err(Halt::Stop(stop)) => return Err(stop),
+                Err(Halt::Wait(need)) => {
+                    let (case, upload) = (&mut self.case, &mut self.upload);
+                    Box::pin(self.proxy.wait_for(need, case, request, upload)).await?;
+                }
+            }
+        }
+    }
+
+    /// Every allowed request takes these steps, in this order.
+    async fn forward(&mut self, mut authorized: Authorized<'_>) -> Result<Outcome, Stop> {
+        self.entry.rule = authorized.permit.rule().cloned();
+        if head::is_last_hop(&mut self.request.head) {
+            self.entry.allowed(StatusCode::OK);
+            return Ok(Outcome::Replied(Response::default()));
+        }
+        self.guard_upload(&mut authorized);
+        let websocket = (self.request.is_websocket)
+            .then(|| UnderWay::new(&authorized, &self.case, Some(&self.request)));
+        let stages = self.case.findings.reply_stages(authorized.permit.limits());
+        if !stages.is_empty() {
+            self.request.head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+        self.swap(&authorized).await?;
+        let Answered { reply, switched, address } = self.send(&authorized).await?;
+        let reply = self.pass_back(reply, switched.is_some(), &authorized, stages).await?;
+        self.entry.allowed(reply.status());
+        Ok(match switched.zip(websocket) {
+            Some((upstream, mut under_way)) => {
+                under_way.address = address;
+                Outcome::Switched(reply.map(drop), upstream, under_way)
+            }
+            None => Outcome::Replied(reply),
         })
     }
 
-    /// Every request takes these steps, in this order. One that had to wait, for a person or for its
-    /// own body, is judged again, since the policy may have changed meanwhile.
-    async fn run(&mut self) -> Result<Outcome, Stop> {
-        loop {
-            self.proxy.check_in_service()?;
-            let generation = self.proxy.generation();
-            let permit = match generation
-                .policy
-                .decide(&self.target, Action::request(&self.head, self.tls, self.offer.websocket))
-            {
-                Verdict::Allow(permit) => permit,
-                Verdict::Ask(question) if self.is_approved => question.approved(),
-                Verdict::Ask(question) => {
-                    self.judge_tools(question.limits()).await?;
-                    Box::pin(self.wait_for_person(question.rule())).await?;
-                    continue;
-                }
-                Verdict::Deny(refusal) => return Err(refusal.into()),
-            };
-            self.entry.rule = permit.rule().cloned();
-            let plan = Plan::new(&permit, &self.head, generation.vault.placeholders())?;
-            if let Some(rule) =
-                self.judge_tools(permit.limits()).await?.filter(|_| !self.is_approved)
-            {
-                Box::pin(self.wait_for_person(Some(rule))).await?;
-                continue;
-            }
-            let body = self.body_to_sign(&plan).await?;
-            self.proxy.check_in_service()?;
-            if !Arc::ptr_eq(&generation, &self.proxy.generation()) {
-                continue;
-            }
-            self.proxy.rates.take(permit.limits(), Instant::now)?;
-            if head::is_last_hop(&mut self.head) {
-                self.entry.allowed(StatusCode::OK);
-                return Ok(Outcome::Replied(Response::default()));
-            }
-            let unswapped = self.offer.websocket.then(|| Box::new(self.head.clone()));
-            self.swap(&plan, &body, &permit, &generation).await?;
-            let answered = self.forward(&permit, &generation).await?;
-            return self.pass_back(answered, &permit, &generation, unswapped).await;
+    /// What the client has yet to send passes only while the policy goes on allowing it.
+    fn guard_upload(&mut self, authorized: &mut Authorized<'_>) {
+        if self.upload.is_whole() {
+            return;
         }
+        let under_way = UnderWay::new(authorized, &self.case, Some(&self.request));
+        let mut withdrawn = Box::pin(under_way.withdrawn(self.proxy.clone()));
+        let mut search = authorized.search.take();
+        self.upload.guard(Box::new(move |cx, piece| match withdrawn.as_mut().poll(cx) {
+            Poll::Ready(stop) => Err(stop),
+            Poll::Pending => Ok(search.as_mut().map_or(Ok(()), |search| search.check(piece))?),
+        }));
     }
 
-    /// Gives the entry that wants a person asked about the request's MCP calls, if one does.
-    async fn judge_tools<'p>(&mut self, limits: &[&'p Rule]) -> Result<Option<&'p Arc<str>>, Stop> {
-        if limits.iter().all(|rule| rule.tools.is_none()) {
-            return Ok(None);
-        }
-        if self.offer.websocket {
-            return Err(mcp::uncertain("a WebSocket's messages are not read").into());
-        }
-        let body = Box::pin(self.upload.whole(mcp::MAX_BODY)).await?;
-        let body = body.ok_or_else(|| mcp::uncertain("its body is over 4 MiB"))?;
-        let messages = self.messages.insert(mcp::Messages::read(&self.head.headers, &body)?.into());
-        self.entry.tool = Some(messages.named()).filter(|tools| !tools.is_empty());
-        if messages.lists {
-            self.head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        }
-        Ok(messages.judge(limits)?)
-    }
-
-    fn tell_model(&mut self, stop: Stop) -> Result<Outcome, Stop> {
-        let reply = self.messages.as_ref().and_then(|messages| messages.answer(&stop, self.entry));
-        reply.map(|reply| Outcome::Replied(reply.map(Content::Own))).ok_or(stop)
-    }
-
-    async fn wait_for_person(&mut self, rule: Option<&Arc<str>>) -> Result<(), Stop> {
-        let ask = Ask {
-            target: self.target.clone(),
-            method: self.head.method.to_string(),
-            path: Some(self.head.uri.path().to_owned()),
-            tool: self.entry.tool.clone(),
-            rule: rule.map(|rule| rule.to_string()),
-        };
-        tokio::select! {
-            answer = self.proxy.approvals.ask(ask) => answer?,
-            Err(stop) = self.upload.read_ahead(MAX_WAITING_BODY) => return Err(stop),
-        }
-        self.is_approved = true;
-        Ok(())
-    }
-
-    async fn body_to_sign(&mut self, plan: &Plan<'_>) -> Result<Bytes, Stop> {
-        if !plan.needs_body() {
-            return Ok(Bytes::new());
-        }
-        let why =
-            "a body over 32 MiB can be signed anew only if the client sends x-amz-content-sha256";
-        let body = Box::pin(self.upload.whole(MAX_SIGNED_BODY)).await?;
-        Ok(body.ok_or_else(|| Reason::RequestNotAllowed.because(why))?)
-    }
-
-    async fn swap(
-        &mut self,
-        plan: &Plan<'_>,
-        body: &[u8],
-        permit: &Permit<'_>,
-        generation: &Arc<Generation>,
-    ) -> Result<(), Stop> {
+    async fn swap(&mut self, authorized: &Authorized<'_>) -> Result<(), Stop> {
+        let (Authorized { generation, permit, plan, .. }, head) =
+            (authorized, &mut self.request.head);
         if generation.vault.masks(permit) {
-            mask::ask_for_scannable(&mut self.head.headers);
+            mask::ask_for_scannable(&mut head.headers);
         }
         let minting = |position| mint::minting(self.proxy, generation, position);
-        plan.apply(&mut self.head, body, &generation.vault, &minting).await?;
+        let body = std::mem::take(&mut self.case.body.bytes);
+        plan.apply(head, &body, &generation.vault, &minting).await?;
         self.entry.services = plan.services();
         Ok(())
     }
 
-    async fn forward(
-        &mut self,
-        permit: &Permit<'_>,
-        generation: &Generation,
-    ) -> Result<Answered, Stop> {
-        self.offer.renew(&mut self.head.headers);
+    async fn send(&mut self, authorized: &Authorized<'_>) -> Result<Answered, Stop> {
+        self.offer.renew(&mut self.request.head.headers);
+        let (Authorized { generation, permit, .. }, head) = (authorized, &self.request.head);
         let (dialer, upload) = (&self.proxy.setup.dialer, std::mem::take(&mut self.upload));
-        let send =
-            || generation.pool.send(dialer, permit, &self.head, upload, self.offer.websocket);
+        let send = || generation.pool.send(dialer, permit, head, upload, self.offer.websocket);
         match &self.proxy.clearance {
             None => send().await,
             Some(manner) => {
-                Box::pin(manner.forward(&self.head.method, permit, &self.entry.up, send())).await
+                Box::pin(manner.forward(&head.method, permit, &self.entry.up, send())).await
             }
         }
     }
 
     async fn pass_back(
         &mut self,
-        Answered { mut reply, switched, address }: Answered,
-        permit: &Permit<'_>,
-        generation: &Generation,
-        unswapped: Option<Box<Parts>>,
-    ) -> Result<Outcome, Stop> {
-        head::end_upstream_hop(&mut reply, switched.is_some())?;
+        mut reply: Response<super::upstream::Download>,
+        is_switching: bool,
+        Authorized { generation, permit, .. }: &Authorized<'_>,
+        stages: Vec<Filter>,
+    ) -> Result<Response<Content>, Stop> {
+        if reply.status() == StatusCode::UNAUTHORIZED {
+            generation.vault.note_unauthorized(permit, &self.request.head);
+        }
+        head::end_upstream_hop(&mut reply, is_switching)?;
         let mut reply = match generation.vault.mask(permit) {
             Some(mask) => {
                 let unscannable = |why| {
                     Failure::UnscannableReply.because(format!(
                         "the reply from {} cannot be scanned for secrets: {why}",
-                        self.target
+                        self.case.target
                     ))
                 };
                 mask.reply(reply).await.map_err(unscannable)?.map(Content::Masked)
             }
             None => reply.map(Content::Plain),
         };
-        if self.messages.as_ref().is_some_and(|messages| messages.lists) {
+        for stage in stages {
             let content = std::mem::take(reply.body_mut());
-            *reply.body_mut() = Content::Filtered(
-                mcp::listing::Filter::new(permit.limits()).reply(reply.headers_mut(), content),
-            );
+            *reply.body_mut() = Content::Filtered(stage.reply(reply.headers_mut(), content));
         }
-        self.entry.allowed(reply.status());
-        let Some(upstream) = switched.map(|switched| *switched) else {
-            return Ok(Outcome::Replied(reply));
+        Ok(reply)
+    }
+
+    /// The refusal as an inspector words it, if one does.
+    fn in_own_words(&mut self, stop: Stop) -> Result<Outcome, Stop> {
+        let Some(reply) = self.case.findings.iter().find_map(|found| found.refusal(&stop)) else {
+            return Err(stop);
         };
-        let basis = Basis {
-            target: self.target.clone(),
-            address,
-            services: self.entry.services.clone(),
-            upgrade: unswapped.map(|head| (*head, self.tls)),
-            was_approved: self.is_approved,
-        };
-        Ok(Outcome::Switched(reply.map(drop), Box::new((upstream, basis))))
+        stop.record(self.entry);
+        self.entry.status = Some(reply.status());
+        Ok(Outcome::Replied(reply.map(Content::Own)))
     }
 }

@@ -16,6 +16,7 @@ const MAX_CONNECTIONS: usize = 64;
 
 /// Never returns. A proxy whose listener has died ends, so an answer at all means it is alive.
 pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
+    proxy.listening.lock().extend(listener.local_addr().map(|address| address.to_string()));
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {

@@ -1,41 +1,24 @@
 //! Copies bytes both ways, for tunnels and WebSockets, for as long as the policy allows them.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
-use http::request::Parts;
-use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::{InspectReader, InspectWriter};
 
-use super::{Generation, Proxy, stop::Stop, upstream::Switched};
-use crate::{
-    policy::{Action, Authority, Reason, Refusal, Verdict},
-    report::{Entry, Traffic},
-};
+use super::{Proxy, authorize::UnderWay, upstream::Switched};
+use crate::report::{Entry, Traffic};
 
 const BUFFER: usize = 64 << 10;
 
 pub struct Relay {
     pub upstream: Switched,
     pub entry: Box<Entry>,
-    pub basis: Basis,
-}
-
-/// What was allowed, so that it can be judged again.
-pub struct Basis {
-    pub target: Authority,
-    /// Unknown where a corporate proxy did the dialling.
-    pub address: Option<IpAddr>,
-    /// The services whose secrets opened it.
-    pub services: SmallVec<[Arc<str>; 1]>,
-    /// The upgrade request before the swap, and whether it went over TLS. A tunnel has none.
-    pub upgrade: Option<(Parts, bool)>,
-    pub was_approved: bool,
+    pub under_way: Box<UnderWay>,
 }
 
 impl Relay {
     /// Each direction's end is passed on by itself, and only clearance has an idle limit.
-    pub async fn run(mut self, proxy: &Proxy, client: impl AsyncRead + AsyncWrite + Unpin) {
+    pub async fn run(mut self, proxy: &Arc<Proxy>, client: impl AsyncRead + AsyncWrite + Unpin) {
         let (up, down) = (self.entry.up.clone(), Traffic::default());
         let client = InspectReader::new(client, |bytes: &[u8]| up.add(bytes.len()));
         let mut client = InspectWriter::new(client, |bytes: &[u8]| down.add(bytes.len()));
@@ -55,7 +38,7 @@ impl Relay {
         tokio::select! {
             _ = copied => {}
             () = idle => {}
-            stop = self.basis.withdrawn(proxy) => stop.record(&mut tally.entry),
+            stop = self.under_way.withdrawn(proxy.clone()) => stop.record(&mut tally.entry),
         }
     }
 }
@@ -69,49 +52,5 @@ struct Tally<'a> {
 impl Drop for Tally<'_> {
     fn drop(&mut self) {
         self.entry.bytes_down = self.down.total();
-    }
-}
-
-impl Basis {
-    /// Returns when a reload or the end of `--ttl` takes the leave away.
-    async fn withdrawn(self, proxy: &Proxy) -> Stop {
-        let mut generations = proxy.generation.subscribe();
-        loop {
-            // The first time too, since a reload may have come during the dial.
-            if let Err(refusal) = self.judge(&generations.borrow_and_update()) {
-                return refusal.into();
-            }
-            tokio::select! {
-                _ = generations.changed() => {}
-                () = proxy.expired() => return super::expired(),
-            }
-        }
-    }
-
-    fn judge(&self, generation: &Generation) -> Result<(), Refusal> {
-        let action = self
-            .upgrade
-            .as_ref()
-            .map_or(Action::Tunnel, |(head, tls)| Action::request(head, *tls, true));
-        let permit = match generation.policy.decide(&self.target, action) {
-            Verdict::Allow(permit) => permit,
-            Verdict::Ask(question) if self.was_approved => question.approved(),
-            Verdict::Ask(_) => {
-                return Err(
-                    Reason::NotApproved.because(format!("{} now needs approval", self.target))
-                );
-            }
-            Verdict::Deny(refusal) => return Err(refusal),
-        };
-        let grants = || permit.destinations().iter().filter_map(|destination| destination.grant());
-        if let Some(lost) = self
-            .services
-            .iter()
-            .find(|service| !grants().any(|grant| grant.credential.service == **service))
-        {
-            return Err(Reason::SecretUnavailable
-                .because(format!("service `{lost}` no longer names {}", self.target)));
-        }
-        self.address.map_or(Ok(()), |address| permit.vet(address).map(drop))
     }
 }

@@ -25,7 +25,7 @@ pub use self::{
     dial::{Dialer, Network},
     download::Download,
     pool::Pool,
-    upload::{Guard, Upload},
+    upload::Upload,
 };
 use super::{
     stop::{Failure, Stop},

@@ -17,7 +17,10 @@ pub(super) use self::{
 use super::{Loader, Place, Placed, Problem, Problems};
 use crate::{
     environment::is_variable_name,
-    policy::{Authority, Effect, HostPattern, Methods, PathPattern, Ports, Rule, Scope, ToolRules},
+    policy::{
+        Authority, Effect, HostPattern, Methods, NameRules, PathPattern, Ports, Protocol, Rule,
+        Scope,
+    },
 };
 
 /// The JSON Schema of a policy file.
@@ -112,23 +115,19 @@ fn rule(
         tunnel: entry.tunnel,
         safe: entry.safe,
         rate,
-        tools,
+        name_rules: Vec::from_iter(tools),
         ..rule
     })
 }
 
-fn tool_rules(tools: shape::Tools, place: &Place) -> Result<Arc<ToolRules>, Problem> {
+fn tool_rules(tools: shape::Tools, place: &Place) -> Result<Arc<NameRules>, Problem> {
     if tools.allow.is_empty() && tools.ask.is_empty() {
         return Err(place.error(
             "this would refuse every tool: add `allow: [\"*\"]`, or list the tools to allow",
         ));
     }
-    let trim = |names: Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();
-    Ok(Arc::new(ToolRules {
-        allow: trim(tools.allow),
-        ask: trim(tools.ask),
-        deny: trim(tools.deny),
-    }))
+    let rules = NameRules::new(Protocol::Mcp, [&tools.allow, &tools.ask, &tools.deny]);
+    rules.map(Arc::new).map_err(|_| place.error("these are too many names: use `*` for some"))
 }
 
 pub(super) fn scope(

@@ -20,6 +20,7 @@ mod mcp;
 mod minting;
 mod pool;
 mod refusals;
+mod released;
 mod reload;
 #[cfg(target_os = "linux")]
 mod run;

@@ -159,3 +159,25 @@ async fn a_body_that_is_held_back_past_a_reload_is_judged_by_the_new_policy() {
     assert!(client.head().await.contains("host_not_allowed"));
     assert_eq!(origin.connections(), 0);
 }
+
+#[tokio::test]
+async fn a_call_that_its_client_cancels_can_no_longer_be_approved() {
+    let origin = Origin::start(Speaks::Http1).await;
+    let standin = cloud(&origin.authority()).start().await;
+    let send = async |session: &str, message: Value| {
+        let request = post("/mcp").header("mcp-session-id", session);
+        standin.client(&origin).await.send_body(request, message.to_string()).await
+    };
+    let cancel = |id| json!({ "method": "notifications/cancelled", "params": { "requestId": id } });
+    let client = async {
+        crate::steer::waiting(&standin, 1).await;
+        send("other", cancel(7)).await;
+        send("own", cancel(8)).await;
+        crate::steer::waiting(&standin, 1).await;
+        send("own", cancel(7)).await
+    };
+    let (got, cancelled) = tokio::join!(send("own", call(json!(7), "create_sandbox")), client);
+    assert_eq!((got.outcome(), cancelled.status), ((200, "not_approved"), 200));
+    assert!(got.text().contains("its client cancelled it"));
+    assert_eq!(origin.seen().len(), 3);
+}

@@ -290,3 +290,28 @@ async fn an_unverified_upstream_gets_no_byte_of_the_request() {
     let standin = standin.stop().await.args(&["--upstream-ca", "origins.pem"]).start().await;
     assert_eq!(standin.client(&origin).await.send(get("/")).await.status, 200);
 }
+
+#[tokio::test]
+async fn a_method_named_in_a_body_does_not_get_past_a_rule_on_methods() {
+    let origin = Origin::start(Speaks::Http2).await;
+    let host = origin.authority();
+    let policy = format!("allow: ['{host}']\ndeny: [{{ host: '{host}', methods: [DELETE] }}]");
+    let standin = Setup::policy(&policy).start().await;
+    let form =
+        || get("/").method("POST").header("content-type", "application/x-www-form-urlencoded");
+    let padding = "x".repeat(3 << 20);
+    let send =
+        async |content: String| standin.client(&origin).await.send_body(form(), content).await;
+    assert_eq!(send("a=1&_method=DELETE".into()).await.outcome(), (403, "ambiguous_request"));
+    assert_eq!(origin.connections(), 0);
+    assert_eq!(
+        send(format!("a={padding}&_method=DELETE")).await.outcome(),
+        (403, "ambiguous_request")
+    );
+    assert!(origin.seen().is_empty());
+    assert_eq!(send(format!("a={padding}")).await.status, 200);
+    assert_eq!(origin.last().body.len(), padding.len() + 2);
+
+    standin.reload(&format!("allow: ['{host}']")).await.success();
+    assert_eq!(send("_method=DELETE".into()).await.status, 200);
+}

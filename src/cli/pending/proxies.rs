@@ -69,7 +69,7 @@ fn call_all(state: &Path, command: impl Fn() -> Command) -> Gathered {
         match reply.unwrap_or(Err(ErrorKind::TimedOut.into())) {
             Ok(Reply::Pending(list)) => gathered.found.extend(list),
             Ok(Reply::Answered(answered)) => gathered.found.extend(answered),
-            Ok(Reply::Reloaded(_)) => {}
+            Ok(_) => {}
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
             {

@@ -1,11 +1,10 @@
 //! Targets for the protocols that standin reads besides HTTP.
 
-use http::HeaderMap;
 use serde_json::Value;
 
 use crate::{
-    policy::{Effect, HostPattern, Ports, Rule, ToolRules},
-    proxy::mcp::Messages,
+    inspect::{BodyStart, Findings, Request},
+    policy::{Effect, HostPattern, NameRules, Ports, Protocol, Rule},
     tls::hello::{self, Hello},
 };
 
@@ -40,18 +39,14 @@ pub fn dns_stub(input: &[u8]) -> bool {
 
 /// A body that passes calls no refused tool, even for a server that ignores the case of keys.
 pub fn mcp_body(input: &[u8]) -> bool {
-    let tools = ToolRules {
-        allow: vec!["list_*".to_owned()],
-        ask: Vec::new(),
-        deny: vec!["*_keys".to_owned()],
-    };
+    let tools = NameRules::new(Protocol::Mcp, [&["list_*".into()], &[], &["*_keys".into()]]);
+    let name_rules = vec![tools.expect("the patterns are valid").into()];
     let host = HostPattern::parse("**", &Ports::any()).expect("the pattern is valid");
-    let rule = Rule { tools: Some(tools.into()), ..Rule::new(Effect::Allow, host.into()) };
-    if input.is_empty()
-        || Messages::read(&HeaderMap::new(), input)
-            .and_then(|messages| messages.judge(&[&rule]))
-            .is_err()
-    {
+    let rule = Rule { name_rules, ..Rule::new(Effect::Allow, host.into()) };
+    let request =
+        Request { head: http::Request::new(()).into_parts().0, tls: true, is_websocket: false };
+    let body = BodyStart { bytes: input.to_vec().into(), is_whole: true, declared: None };
+    if input.is_empty() || Findings::default().judge(&[&rule], &request, &body).is_err() {
         return false;
     }
     fn members<'a>(value: &'a Value, key: &'a str) -> impl Iterator<Item = &'a Value> {

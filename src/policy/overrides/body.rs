@@ -7,7 +7,8 @@ use super::{Form, Name, ambiguous};
 use crate::{header::list, policy::Refusal};
 
 /// The character sets in which a form's names are spelt as in ASCII.
-const PLAIN_CHARSETS: [&str; 6] = ["utf-8", "utf8", "us-ascii", "iso-8859-", "latin", "windows-125"];
+const PLAIN_CHARSETS: [&str; 6] =
+    ["utf-8", "utf8", "us-ascii", "iso-8859-", "latin", "windows-125"];
 
 /// A body with two types is read as both.
 pub struct BodySearch {
@@ -50,7 +51,11 @@ impl BodySearch {
         let is_found = form.as_mut().is_some_and(|form| form.has_override(piece))
             || multipart.as_mut().is_some_and(|parts| piece.iter().any(|byte| parts.read(*byte)))
             || json.as_mut().is_some_and(|json| json.has_override(piece));
-        if is_found { Err(ambiguous("its body has a field that overrides the method")) } else { Ok(()) }
+        if is_found {
+            Err(ambiguous("its body has a field that overrides the method"))
+        } else {
+            Ok(())
+        }
     }
 }
 

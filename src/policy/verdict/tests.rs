@@ -132,6 +132,7 @@ fn no_spelling_gets_past_a_denied_path_or_method() {
             ("POST https://a.example/repos/x x-http-method-override", ambiguous),
             ("POST https://a.example/repos/x x_http_method_override", ambiguous),
             ("POST https://a.example/repos/x?_method=DELETE", ambiguous),
+            ("POST https://a.example/repos/x?a=1;%2Emethod=DELETE", ambiguous),
         ],
     );
 }
@@ -262,4 +263,19 @@ fn a_limit_applies_to_every_spelling_of_its_path() {
         };
         assert_eq!(permit.limits().len(), limits, "{path}");
     }
+}
+
+#[test]
+fn of_many_inject_entries_on_one_host_a_permit_holds_the_first_and_those_that_fit() {
+    let entries: Vec<_> =
+        (0..500).map(|n| format!("{{ host: a.example, paths: ['/r/*/{n}'] }}")).collect();
+    let policy = policy(&format!(
+        "credentials: [{{ service: a, env: A, inject: [{}] }}]",
+        entries.join(",")
+    ));
+    let Verdict::Allow(permit) = verdict(&policy, "GET https://a.example/r/x/321") else {
+        panic!()
+    };
+    assert_eq!(permit.destinations().iter().map(|to| to.fits()).collect::<Vec<_>>(), [false, true]);
+    check(&policy, &[("GET https://a.example/r/x/500", "request_not_allowed")]);
 }

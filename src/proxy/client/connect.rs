@@ -13,14 +13,14 @@ use super::{
     serve::{self, Ending, OPENING_TIMEOUT, Session},
 };
 use crate::{
-    policy::{Action, Admission, Authority, Host, Reason, Refusal, Verdict},
+    policy::{Admission, Authority, Host, Reason, Refusal},
     proxy::{
         Proxy,
-        approval::Ask,
+        authorize::{Case, Halt, UnderWay},
         exchange::{Reply, Via},
-        relay::{Basis, Relay},
+        relay::Relay,
         stop::{Failure, Stop},
-        upstream::Switched,
+        upstream::{Switched, Upload},
         wire::Wire,
     },
     report::Entry,
@@ -105,8 +105,8 @@ async fn admit(proxy: &Proxy, target: Authority) -> Result<Next, (Stop, Box<Entr
         Admission::Tunnel => {
             let mut entry = Entry::tunnel(proxy.reporter(), &target);
             match dial_tunnel(proxy, target, &mut entry).await {
-                Ok((upstream, basis)) => {
-                    Ok(Next::Tunnel(Box::new(Relay { upstream, entry, basis })))
+                Ok((upstream, under_way)) => {
+                    Ok(Next::Tunnel(Box::new(Relay { upstream, entry, under_way })))
                 }
                 Err(stop) => Err((stop, entry)),
             }
@@ -118,44 +118,35 @@ async fn dial_tunnel(
     proxy: &Proxy,
     target: Authority,
     entry: &mut Entry,
-) -> Result<(Switched, Basis), Stop> {
-    let mut was_approved = false;
+) -> Result<(Switched, Box<UnderWay>), Stop> {
+    let no_body = &mut Upload::default();
+    let mut case = Case::new(target, no_body);
     loop {
-        proxy.check_in_service()?;
         let generation = proxy.generation();
-        let permit = match generation.policy.decide(&target, Action::Tunnel) {
-            Verdict::Allow(permit) => permit,
-            Verdict::Ask(question) if was_approved => question.approved(),
-            Verdict::Ask(question) => {
-                let (method, rule) =
-                    ("CONNECT".to_owned(), question.rule().map(|rule| rule.to_string()));
-                proxy
-                    .approvals
-                    .ask(Ask { target: target.clone(), method, path: None, tool: None, rule })
-                    .await?;
-                was_approved = true;
+        let authorized = match proxy.authorize(&generation, &mut case, None) {
+            Ok(authorized) => authorized,
+            Err(Halt::Stop(stop)) => return Err(stop),
+            Err(Halt::Wait(need)) => {
+                proxy.wait_for(need, &mut case, None, no_body).await?;
                 continue;
             }
-            Verdict::Deny(refusal) => return Err(refusal.into()),
         };
-        entry.rule = permit.rule().cloned();
-        proxy.rates.take(permit.limits(), std::time::Instant::now)?;
-        let (upstream, address) = proxy.setup.dialer.dial(&permit, &[]).await?;
+        entry.rule = authorized.permit.rule().cloned();
+        let (upstream, address) = proxy.setup.dialer.dial(&authorized.permit, &[]).await?;
         entry.allowed(StatusCode::OK);
         if let Some(manner) = &proxy.clearance {
-            manner.allowed(&Method::CONNECT, &target, address);
+            manner.allowed(&Method::CONNECT, &case.target, address);
         }
-        return Ok((
-            Switched::Left(upstream),
-            Basis { target, address, services: Default::default(), upgrade: None, was_approved },
-        ));
+        let mut under_way = UnderWay::new(&authorized, &case, None);
+        under_way.address = address;
+        return Ok((Switched::Left(upstream), under_way));
     }
 }
 
 /// On port 443 a tunnel must carry TLS for the host that it named, or it could reach any other
 /// site at the same address.
 async fn tunnel(proxy: Arc<Proxy>, mut wire: Wire, mut relay: Relay) {
-    let target = relay.basis.target.clone();
+    let target = relay.under_way.target().clone();
     if target.port == HTTPS {
         let is_for_target = match opening(&proxy, server_name(&mut wire)).await {
             Ok(Hello::Named(Some(name))) => name == target.host,

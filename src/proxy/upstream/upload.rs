@@ -109,14 +109,6 @@ impl Upload {
         self.held.joined()
     }
 
-    /// The whole body, if it is within `limit`. It is still sent afterwards.
-    pub async fn whole(&mut self, limit: usize) -> Result<Option<Bytes>, Stop> {
-        if self.size_hint().lower() > limit as u64 || !self.read_ahead(limit).await? {
-            return Ok(None);
-        }
-        Ok(Some(self.ahead()))
-    }
-
     /// The body from its start, unless some of it is gone.
     pub(super) fn rewound(self) -> Option<Self> {
         (!self.has_forgotten).then_some(Self { passed: 0, waiting: self.held.len(), ..self })

@@ -9,18 +9,19 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Response, header};
 use serde_json::{json, value::RawValue};
 
 use self::json::Object;
-use super::stop::{REASON_HEADER, Stop};
+use super::{BodyStart, Finding, Request, Unread};
 use crate::{
     header::list,
-    policy::{Effect, Reason, Refusal, Rule},
-    report::{Entry, MAX_TEXT},
+    policy::{NameRules, Reason, Refusal},
+    proxy::stop::{REASON_HEADER, Stop},
+    report::MAX_TEXT,
 };
 
-pub const MAX_BODY: usize = 4 << 20;
+const MAX_BODY: usize = 4 << 20;
 const MAX_BATCH: usize = 100;
 /// Of a method, a tool's name or an id.
 const MAX_NAME: usize = 256;
@@ -31,14 +32,25 @@ const ERROR_CODE: i32 = -32010;
 #[derive(Debug, Default)]
 pub struct Messages {
     /// Each once.
-    pub tools: Vec<String>,
+    tools: Vec<String>,
     /// The reply may hold a listing.
-    pub lists: bool,
+    lists: bool,
     ids: Vec<Box<RawValue>>,
     is_batch: bool,
+    /// An id names a request only within its session, so these two have both.
+    session_ids: Vec<String>,
+    cancelled: Vec<String>,
 }
 
-pub fn uncertain(why: &str) -> Refusal {
+pub fn read(request: &Request, body: &BodyStart) -> Result<Messages, Unread> {
+    if request.is_websocket {
+        return Err(uncertain("a WebSocket's messages are not read").into());
+    }
+    let body = body.whole(MAX_BODY)?.ok_or_else(|| uncertain("its body is over 4 MiB"))?;
+    Ok(Messages::read(&request.head.headers, body)?)
+}
+
+fn uncertain(why: &str) -> Refusal {
     Reason::AmbiguousRequest
         .because(format!("this request is under MCP rules and cannot be judged for certain: {why}"))
         .fix("if it is not MCP, limit the `mcp` entry with `paths`")
@@ -46,7 +58,7 @@ pub fn uncertain(why: &str) -> Refusal {
 
 impl Messages {
     /// Refuses whatever a server could read in another way than we do.
-    pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Self, Refusal> {
+    fn read(headers: &HeaderMap, body: &[u8]) -> Result<Self, Refusal> {
         if body.is_empty() {
             // A GET can resume a stream that was cut off in the middle of a listing.
             return Self { lists: true, ..Self::default() }.agreeing_with(headers);
@@ -71,28 +83,31 @@ impl Messages {
             return Err(uncertain(&format!("it has over {MAX_BATCH} messages")));
         }
         let mut messages = Self { is_batch: batch.is_some(), ..Self::default() };
+        let session = list(headers, "mcp-session-id").next().unwrap_or("");
         for message in batch.unwrap_or(vec![value]) {
-            messages.add(&object(Some(message))?)?;
+            messages.add(&object(Some(message))?, session)?;
         }
         // Or a person could approve, and the log leave out, a name that was cut off.
-        if messages.named().len() > MAX_TEXT {
+        if messages.tools.join(", ").len() > MAX_TEXT {
             return Err(uncertain("it calls too many tools to show them all"));
         }
         messages.agreeing_with(headers)
     }
 
-    pub fn named(&self) -> String {
-        self.tools.join(", ")
-    }
-
-    fn add(&mut self, message: &Object<'_>) -> Result<(), Refusal> {
+    fn add(&mut self, message: &Object<'_>, session: &str) -> Result<(), Refusal> {
+        let in_session = |id: &&RawValue| format!("{} {session:.MAX_NAME$}", id.get());
         let Some(method) = member(message, "method")? else { return Ok(()) };
         match message.get("id") {
             Some(id) if id.get().len() > MAX_NAME => return Err(uncertain("its id is too long")),
             id => self.ids.extend(id.map(|id| (*id).to_owned())),
         }
+        self.session_ids.extend(message.get("id").map(in_session));
         match name(Some(method))?.trim().to_lowercase().as_str() {
             "tools/list" => self.lists = true,
+            "notifications/cancelled" => {
+                let params = object(member(message, "params")?).unwrap_or_default();
+                self.cancelled.extend(params.get("requestId").map(in_session));
+            }
             "tools/call" => {
                 let tool = name(member(&object(member(message, "params")?)?, "name")?)?;
                 if !self.tools.contains(&tool) {
@@ -130,33 +145,28 @@ impl Messages {
             Err(uncertain("its Mcp-Method or Mcp-Name header contradicts its body"))
         }
     }
+}
 
-    /// Every entry's rules apply to every call. It gives the entry that asks, if one does.
-    pub fn judge<'p>(&self, rules: &[&'p Rule]) -> Result<Option<&'p Arc<str>>, Refusal> {
-        let mut asking = None;
-        for (rule, tools) in rules.iter().filter_map(|rule| Some((rule, rule.tools.as_ref()?))) {
-            for tool in &self.tools {
-                match tools.decide(tool) {
-                    Effect::Allow => {}
-                    Effect::Ask => asking = Some(&rule.name),
-                    Effect::Deny => {
-                        let refusal = Reason::ToolNotAllowed
-                            .because(format!("the tool {tool:?} is not allowed"));
-                        let fix = format!(
-                            "put {tool:?} under `mcp.allow` of the entry `{}`, and not under its `deny`",
-                            rule.scope
-                        );
-                        return Err(refusal.by(&rule.name).fix(fix));
-                    }
-                }
-            }
-        }
-        Ok(asking)
+impl Finding for Messages {
+    fn names(&self) -> &[String] {
+        &self.tools
     }
 
-    /// A refused call as a JSON-RPC error, which reaches the model where an HTTP error would only
-    /// break the client's transport.
-    pub(super) fn answer(&self, stop: &Stop, entry: &mut Entry) -> Option<Response<Bytes>> {
+    fn ids(&self) -> &[String] {
+        &self.session_ids
+    }
+
+    fn cancels(&self) -> &[String] {
+        &self.cancelled
+    }
+
+    fn reply_stage(&self, rules: Vec<Arc<NameRules>>) -> Option<listing::Filter> {
+        self.lists.then_some(listing::Filter(rules))
+    }
+
+    /// A JSON-RPC error reaches the model, where an HTTP error would only break the client's
+    /// transport.
+    fn refusal(&self, stop: &Stop) -> Option<Response<Bytes>> {
         let is_for_model = matches!(stop, Stop::Refused(refusal) if matches!(refusal.reason, Reason::ToolNotAllowed | Reason::NotApproved));
         let error = json!({ "code": ERROR_CODE, "message": stop.for_agent(), "data": { "reason": stop.code() } });
         let errors: Vec<_> = self
@@ -166,8 +176,6 @@ impl Messages {
             .collect();
         let first = errors.first().filter(|_| is_for_model)?;
         let body = if self.is_batch { format!("[{}]", errors.join(",")) } else { first.clone() };
-        stop.record(entry);
-        entry.status = Some(StatusCode::OK);
         let reply = Response::builder().header(header::CONTENT_TYPE, "application/json");
         reply.header(REASON_HEADER, stop.code()).body(body.into()).ok()
     }

@@ -15,12 +15,12 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use crate::policy::{Effect, Rule, ToolRules};
+use crate::policy::{Effect, NameRules};
 
 /// For a JSON reply, and for one event.
 const MAX_MESSAGE: usize = 16 << 20;
 
-pub struct Filter(Vec<Arc<ToolRules>>);
+pub struct Filter(pub Vec<Arc<NameRules>>);
 
 #[derive(Deserialize)]
 struct Tool {
@@ -28,10 +28,6 @@ struct Tool {
 }
 
 impl Filter {
-    pub fn new(rules: &[&Rule]) -> Self {
-        Self(rules.iter().filter_map(|rule| rule.tools.clone()).collect())
-    }
-
     pub fn reply<B>(self, headers: &mut HeaderMap, body: B) -> UnsyncBoxBody<Bytes, io::Error>
     where
         B: Body<Data = Bytes, Error = io::Error> + Send + 'static,

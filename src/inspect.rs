@@ -1,0 +1,154 @@
+//! What reads inside a request or its reply, with a module for each protocol.
+//!
+//! An inspector only names what a request does. Whether those names may pass is decided here, in
+//! the same way for all. A request whose rules name no protocol is not looked at.
+
+pub mod mcp;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Response, request::Parts};
+
+use crate::{
+    policy::{Effect, NameRules, Protocol, Refusal, Rule},
+    proxy::stop::Stop,
+};
+
+/// A request, as the client sent it.
+#[derive(Clone)]
+pub struct Request {
+    pub head: Parts,
+    pub tls: bool,
+    pub is_websocket: bool,
+}
+
+/// As much of a request's body as has been read. All of it is still sent.
+#[derive(Clone, Default)]
+pub struct BodyStart {
+    pub bytes: Bytes,
+    pub is_whole: bool,
+    /// What the client has said that the whole will be.
+    pub declared: Option<u64>,
+}
+
+/// Why an inspector has no finding.
+pub enum Unread {
+    Refused(Refusal),
+    /// Ask again when the body has ended, or has more bytes than this.
+    NeedsBody(usize),
+}
+
+/// What an inspector found in a request.
+pub trait Finding: Send + Sync {
+    /// What the request does, such as the tools that it calls. Each is judged by the rules.
+    fn names(&self) -> &[String];
+
+    /// A refusal in the protocol's own words, where the usual reply would not reach its reader.
+    fn refusal(&self, _: &Stop) -> Option<Response<Bytes>> {
+        None
+    }
+
+    /// The ids by which the client can cancel this request while it waits for a person.
+    fn ids(&self) -> &[String] {
+        &[]
+    }
+
+    /// The ids of the requests that this one cancels.
+    fn cancels(&self) -> &[String] {
+        &[]
+    }
+
+    /// What the reply must pass through.
+    fn reply_stage(&self, _: Vec<Arc<NameRules>>) -> Option<mcp::listing::Filter> {
+        None
+    }
+}
+
+/// The findings on one request, so that it is read once however often it is judged.
+#[derive(Clone, Default)]
+pub struct Findings(Vec<(Protocol, Arc<dyn Finding>)>);
+
+fn read(
+    protocol: Protocol,
+    request: &Request,
+    body: &BodyStart,
+) -> Result<Arc<dyn Finding>, Unread> {
+    Ok(match protocol {
+        Protocol::Mcp => Arc::new(mcp::read(request, body)?),
+    })
+}
+
+impl Findings {
+    /// Every entry's rules apply to every name. It gives an entry that asks, if one does.
+    pub fn judge<'p>(
+        &mut self,
+        rules: &[&'p Rule],
+        request: &Request,
+        body: &BodyStart,
+    ) -> Result<Option<&'p Rule>, Unread> {
+        let mut asking = None;
+        for &rule in rules {
+            for names in &rule.name_rules {
+                for name in self.of(names.protocol, request, body)?.names() {
+                    match names.decide(name) {
+                        Effect::Allow => {}
+                        Effect::Ask => asking = Some(rule),
+                        Effect::Deny => return Err(names.protocol.refuse(name, rule).into()),
+                    }
+                }
+            }
+        }
+        Ok(asking)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &dyn Finding> {
+        self.0.iter().map(|(_, finding)| &**finding)
+    }
+
+    /// For the audit log, and the person who is asked.
+    pub fn named(&self) -> Option<String> {
+        let names: Vec<_> = self.iter().flat_map(Finding::names).map(String::as_str).collect();
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+
+    pub fn reply_stages(&self, rules: &[&Rule]) -> Vec<mcp::listing::Filter> {
+        let stages = self.0.iter().filter_map(|(protocol, finding)| {
+            let all = rules.iter().flat_map(|rule| &rule.name_rules);
+            finding.reply_stage(all.filter(|names| names.protocol == *protocol).cloned().collect())
+        });
+        stages.collect()
+    }
+
+    fn of(
+        &mut self,
+        protocol: Protocol,
+        request: &Request,
+        body: &BodyStart,
+    ) -> Result<&dyn Finding, Unread> {
+        let known = self.0.iter().position(|(known, _)| *known == protocol);
+        if known.is_none() {
+            self.0.push((protocol, read(protocol, request, body)?));
+        }
+        Ok(&*self.0[known.unwrap_or(self.0.len() - 1)].1)
+    }
+}
+
+impl BodyStart {
+    /// The whole body, unless it is over `limit`.
+    pub fn whole(&self, limit: usize) -> Result<Option<&[u8]>, Unread> {
+        if self.declared.unwrap_or(self.bytes.len() as u64) > limit as u64 {
+            Ok(None)
+        } else if self.is_whole {
+            Ok(Some(&self.bytes))
+        } else {
+            Err(Unread::NeedsBody(limit))
+        }
+    }
+}
+
+impl From<Refusal> for Unread {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
