@@ -79,6 +79,13 @@ impl ProxyOptions {
         Ok(Reporter::new(audit, metrics))
     }
 
+    /// A note for the person, if other tools on this machine use a corporate proxy and we will not.
+    pub fn unused_proxy(&self) -> Option<&'static str> {
+        (self.upstream_proxy.is_none() && proxy_variable("https_proxy").is_some()).then_some(
+            "HTTPS_PROXY is set, which standin does not follow: if hosts must be reached through that proxy, pass it as --upstream-proxy",
+        )
+    }
+
     /// Builds the proxy and serves its metrics. The caller gives it listeners.
     pub fn start(&self, mut parts: Parts) -> Result<Arc<Proxy>, Failure> {
         let upstream_proxy = (self.upstream_proxy.as_deref().map(str::parse).transpose()?).map(
@@ -92,7 +99,7 @@ impl ProxyOptions {
         let setup = Setup {
             leaves: Leaves::new(parts.ca)?,
             dialer: Dialer::new(parts.roots.client_config(), upstream_proxy, parts.listeners)
-                .beside_proxy_variable(proxy_variable("https_proxy").is_some()),
+                .suggesting(self.unused_proxy()),
             reporter: parts.reporter,
             access: parts.access,
             token_folder: parts.token_folder,

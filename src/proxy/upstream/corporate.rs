@@ -120,7 +120,7 @@ impl UpstreamProxy {
     }
 }
 
-/// Keeps the proxy's own errors from the sandbox: Squid's pages quote the request, password and all.
+/// Keeps the proxy's own errors from the sandbox: an error page can quote the request's password.
 pub(super) fn check_reply<B>(reply: &Response<B>, target: &Authority) -> Result<(), Stop> {
     let status = reply.status();
     if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED

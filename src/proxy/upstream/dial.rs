@@ -27,7 +27,6 @@ use crate::{
 const SETUP_TIMEOUT: Duration = Duration::from_secs(20);
 /// RFC 8305 5.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
-const USE_UPSTREAM_PROXY: &str = "HTTPS_PROXY is set, which standin does not follow: if hosts must be reached through that proxy, pass it as --upstream-proxy";
 
 /// The outside world. Tests put their own in its place.
 pub trait Network: Send + Sync {
@@ -53,8 +52,8 @@ pub struct Dialer {
     network: Box<dyn Network>,
     tls: Arc<ClientConfig>,
     upstream_proxy: Option<UpstreamProxy>,
-    /// Whether other tools on this machine are told to use a proxy.
-    has_proxy_variable: bool,
+    /// The fix for a host that cannot be reached, if one is known.
+    suggestion: Option<&'static str>,
     own_listeners: Vec<SocketAddr>,
 }
 
@@ -65,12 +64,11 @@ impl Dialer {
         own_listeners: Vec<SocketAddr>,
     ) -> Self {
         let network = Box::new(System { lookups: Lookups::system() });
-        Self { network, tls, upstream_proxy, has_proxy_variable: false, own_listeners }
+        Self { network, tls, upstream_proxy, suggestion: None, own_listeners }
     }
 
-    /// If `HTTPS_PROXY` is set, a dial that fails says how to use that proxy.
-    pub fn beside_proxy_variable(self, is_set: bool) -> Self {
-        Self { has_proxy_variable: is_set, ..self }
+    pub fn suggesting(self, suggestion: Option<&'static str>) -> Self {
+        Self { suggestion, ..self }
     }
 
     /// The same dialer, with something between it and its network.
@@ -96,12 +94,12 @@ impl Dialer {
     ) -> Result<T, Stop> {
         let late =
             |_| Failure::ConnectTimeout.because(format!("connecting to {target} took too long"));
-        let is_proxy_unused = self.has_proxy_variable && self.upstream_proxy.is_none();
+        let suggestion = self.suggestion.filter(|_| target.host.as_str() != HOST_LOOPBACK);
         timeout(SETUP_TIMEOUT, setup).await.map_err(late).flatten().map_err(|stop| match stop {
             Stop::Failed(Failure::Dns | Failure::Connect | Failure::ConnectTimeout, _)
-                if is_proxy_unused && target.host.as_str() != HOST_LOOPBACK =>
+                if let Some(fix) = suggestion =>
             {
-                stop.mended_by(USE_UPSTREAM_PROXY)
+                stop.mended_by(fix)
             }
             stop => stop,
         })

@@ -198,3 +198,25 @@ async fn an_http1_client_that_resets_during_a_blocked_upload_is_noticed() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_body_in_tiny_pieces_is_held_at_its_own_size() {
+    let origin = Origin::start(Speaks::Http1).await;
+    let host = origin.authority();
+    let policy = format!("allow: [{{ host: '{host}', mcp: {{ allow: ['*'] }} }}]");
+    let standin = Setup::policy(&policy).start().await;
+    let mut raw = standin.inside(&host, "http/1.1").await;
+    let mut peaks = Vec::new();
+    for padding in [1, 300_000] {
+        let message =
+            format!(r#"{{"jsonrpc":"2.0",{}"id":1,"method":"ping"}}"#, " ".repeat(padding));
+        let chunks: String = message.chars().map(|byte| format!("1\r\n{byte}\r\n")).collect();
+        let head =
+            format!("Host: {host}\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked");
+        raw.send(format!("POST / HTTP/1.1\r\n{head}\r\n\r\n{chunks}0\r\n\r\n")).await;
+        assert!(raw.head().await.starts_with("HTTP/1.1 200"));
+        assert_eq!((&*raw.exactly(2).await, origin.last().body), ("ok", message.into()));
+        peaks.push(standin.peak_kib());
+    }
+    assert!(peaks[1].saturating_sub(peaks[0]) < 6 << 10, "{peaks:?}");
+}
