@@ -94,6 +94,7 @@ async fn examine(args: &serve::Args) -> Vec<(Kind, String)> {
     findings.extend(vault.warning().map(|line| (Kind::Warning, Printable(line).to_string())));
     let kind = |is_error| if is_error { Kind::Error } else { Kind::Warning };
     findings.extend(draft.problems.lines().map(|(is_error, line)| (kind(is_error), line)));
+    findings.extend(args.proxy.unused_proxy().map(|note| (Kind::Note, note.to_owned())));
     let running = running_on(args);
     if running.is_some() {
         let note = "a proxy is running with this state folder: `standin reload` gives it this policy, and a second needs its own --name";

@@ -126,10 +126,13 @@ async fn a_websocket_is_closed_by_a_new_rule_that_would_have_refused_it() {
         (format!("allow: [{{ host: '{host}', mcp: {{ allow: ['*'] }} }}]"), "ambiguous_request"),
         (format!("ask: ['{host}']"), "not_approved"),
     ] {
-        let standin = Setup::allowing(&live).start().await;
+        let standin = Setup::injecting(&live, "always: true").start().await;
         let (mut socket, _) = upgrade(&standin, &host, "").await;
         assert_eq!(socket.exactly(5).await, "first");
-        standin.reload(&entry).await.success();
+        standin
+            .reload(&format!("{}\n{entry}", standin.scratch().read("policy.yaml")))
+            .await
+            .success();
         assert_eq!(socket.rest().await, "");
         assert_eq!(standin.audit(1).await[0]["reason"], reason);
     }
