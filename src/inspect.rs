@@ -11,6 +11,7 @@ use bytes::Bytes;
 use http::{Response, request::Parts};
 
 use crate::{
+    http::pipeline::{Pipeline, Stage},
     policy::{Effect, NameRules, Protocol, Refusal, Rule},
     proxy::stop::Stop,
 };
@@ -60,7 +61,7 @@ pub trait Finding: Send + Sync {
     }
 
     /// What the reply must pass through.
-    fn reply_stage(&self, _: Vec<Arc<NameRules>>) -> Option<mcp::listing::Filter> {
+    fn reply_stage(&self, _: Vec<Arc<NameRules>>) -> Option<Box<dyn Stage>> {
         None
     }
 }
@@ -112,7 +113,7 @@ impl Findings {
         (!names.is_empty()).then(|| names.join(", "))
     }
 
-    pub fn reply_stages(&self, rules: &[&Rule]) -> Vec<mcp::listing::Filter> {
+    pub fn reply_stages(&self, rules: &[&Rule]) -> Pipeline {
         let stages = self.0.iter().filter_map(|(protocol, finding)| {
             let all = rules.iter().flat_map(|rule| &rule.name_rules);
             finding.reply_stage(all.filter(|names| names.protocol == *protocol).cloned().collect())

@@ -7,6 +7,7 @@ mod credential;
 mod disk;
 mod environment;
 mod header;
+mod http;
 mod inspect;
 #[cfg(feature = "internals")]
 #[doc(hidden)]

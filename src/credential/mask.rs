@@ -1,23 +1,16 @@
 //! Overwrites secrets that an origin echoes, with as many `*`, in a reply's head, body and trailers.
 
 pub mod lfs;
-pub mod pipeline;
 mod sought;
 mod stream;
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Response};
-use hyper::body::Body;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
-use self::{
-    pipeline::{Pipeline, Unscannable},
-    sought::Needles,
-};
+use self::sought::Needles;
 pub use self::{
-    pipeline::{Staged as Masked, ask_for_scannable},
     sought::{OnMasked, Sought},
     stream::Masker,
 };
@@ -37,13 +30,6 @@ impl Mask {
             }
         }
         (!all.is_empty()).then_some(Self { services: all })
-    }
-
-    pub async fn reply<B>(self, reply: Response<B>) -> Result<Response<Masked<B>>, Unscannable>
-    where
-        B: Body<Data = Bytes, Error = io::Error> + Send + Unpin + 'static,
-    {
-        Pipeline::default().then(Some(Masker::new(self))).run(reply).await
     }
 
     fn headers(&self, headers: &mut HeaderMap) {

@@ -16,6 +16,7 @@ use self::json::Object;
 use super::{BodyStart, Finding, Request, Unread};
 use crate::{
     header::list,
+    http::pipeline::Stage,
     policy::{NameRules, Reason, Refusal},
     proxy::stop::{REASON_HEADER, Stop},
     report::MAX_TEXT,
@@ -160,8 +161,8 @@ impl Finding for Messages {
         &self.cancelled
     }
 
-    fn reply_stage(&self, rules: Vec<Arc<NameRules>>) -> Option<listing::Filter> {
-        self.lists.then_some(listing::Filter(rules))
+    fn reply_stage(&self, rules: Vec<Arc<NameRules>>) -> Option<Box<dyn Stage>> {
+        self.lists.then(|| Box::new(listing::Filter::new(rules)) as _)
     }
 
     /// A JSON-RPC error reaches the model, where an HTTP error would only break the client's

@@ -20,8 +20,9 @@ use super::{
     upstream::{Answered, Switched, Upload},
 };
 use crate::{
-    credential::mask,
-    inspect::{Request, mcp::listing::Filter},
+    credential::mask::{Masker, lfs::LfsTokens},
+    http::pipeline::{self, Pipeline},
+    inspect::Request,
     report::Entry,
 };
 
@@ -142,7 +143,7 @@ impl<'a> Exchange<'a> {
         let (Authorized { generation, permit, plan, .. }, head) =
             (authorized, &mut self.request.head);
         if generation.vault.masks(permit) {
-            mask::ask_for_scannable(&mut head.headers);
+            pipeline::ask_for_scannable(&mut head.headers);
         }
         let minting = |position| mint::minting(self.proxy, generation, position);
         let body = std::mem::take(&mut self.case.body.bytes);
@@ -169,29 +170,21 @@ impl<'a> Exchange<'a> {
         mut reply: Response<super::upstream::Download>,
         is_switching: bool,
         Authorized { generation, permit, .. }: &Authorized<'_>,
-        stages: Vec<Filter>,
+        stages: Pipeline,
     ) -> Result<Response<Content>, Stop> {
         if reply.status() == StatusCode::UNAUTHORIZED {
             generation.vault.note_unauthorized(permit, &self.request.head);
         }
         head::end_upstream_hop(&mut reply, is_switching)?;
-        let mut reply = match generation.vault.mask(permit) {
-            Some(mask) => {
-                let unscannable = |why| {
-                    Failure::UnscannableReply.because(format!(
-                        "the reply from {} cannot be scanned for secrets: {why}",
-                        self.case.target
-                    ))
-                };
-                mask.reply(reply).await.map_err(unscannable)?.map(Content::Masked)
-            }
-            None => reply.map(Content::Plain),
-        };
-        for stage in stages {
-            let content = std::mem::take(reply.body_mut());
-            *reply.body_mut() = Content::Filtered(stage.reply(reply.headers_mut(), content));
-        }
-        Ok(reply)
+        let stages = stages
+            .then(LfsTokens::in_reply(&reply, permit, generation.vault.placeholders()))
+            .then(generation.vault.mask(permit).map(Masker::new));
+        let reply = stages.run(reply).await.map_err(|why| {
+            let target = &self.case.target;
+            Failure::UnscannableReply
+                .because(format!("the reply from {target} cannot be scanned for secrets: {why}"))
+        })?;
+        Ok(reply.map(Content::Passed))
     }
 
     /// The refusal as an inspector words it, if one does.

@@ -4,8 +4,14 @@ use std::{process::Stdio, sync::Arc};
 
 use base64::prelude::*;
 use http::Response;
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
 
-use crate::harness::{Body, Corporate, Origin, Ran, SECRET, Scratch, Seen, Setup, Speaks, body};
+use crate::{
+    harness::{Body, Corporate, Origin, Ran, SECRET, Scratch, Seen, Setup, Speaks, body, post},
+    masking::{decoder, encode},
+};
 
 /// `git http-backend`, for whoever has the real key.
 pub fn backend(server: &Scratch, seen: &Seen) -> Response<Body> {
@@ -67,6 +73,44 @@ async fn git_clones_and_pushes() {
         origin.seen().iter().any(|seen| seen.header("transfer-encoding") == Some("chunked")
             && seen.body.len() > 3_000_000)
     );
+}
+
+#[tokio::test]
+async fn the_token_in_an_lfs_batch_reply_gives_way_to_the_placeholder_on_gits_own_host() {
+    let mirror = |seen: &Seen| {
+        let reply = Response::builder().header("content-type", "application/vnd.git-lfs+json");
+        let coding = seen.header("content-encoding").unwrap_or("identity");
+        reply.header("content-encoding", coding).body(body(seen.body.clone())).unwrap()
+    };
+    let origin = Origin::replying(Speaks::Http1, mirror).await;
+    let batch = |on_own_host: &str| {
+        let action = |host, key| json!({ "href": format!("https://{host}/o"), "header": { "authorization": key } });
+        let actions = json!({
+            "upload": action("LOCALHOST", on_own_host),
+            "verify": action("store.example", "Signed once"),
+        });
+        json!({ "objects": [{ "oid": "1", "size": 1, "actions": actions }] })
+    };
+    let sent = batch("Basic real").to_string();
+    let standin = Setup::injecting(&origin, "git: oauth2").start().await;
+    let pair = BASE64_STANDARD.encode(format!("oauth2:{}", standin.placeholder()));
+    let mut client = standin.client(&origin).await;
+    let got = client.send_body(post("/batch"), sent.clone()).await;
+    assert_eq!(serde_json::from_str::<Value>(got.text()).unwrap(), batch(&format!("Basic {pair}")));
+
+    let coded = encode("gzip", sent.as_bytes()).await;
+    let compressed =
+        client.send_body(post("/batch").header("content-encoding", "gzip"), coded).await;
+    let mut text = String::new();
+    decoder("gzip", &compressed.body[..]).read_to_string(&mut text).await.unwrap();
+    assert_eq!(text, got.text());
+
+    let unreadable = client.begin(post("/batch"), body(format!("{sent},"))).await.unwrap();
+    assert!(unreadable.into_body().frame().await.unwrap().is_err());
+
+    let standin = Setup::injecting(&origin, "git: oauth2, foreign: allow").start().await;
+    let got = standin.client(&origin).await.send_body(post("/batch"), sent.clone()).await;
+    assert_eq!(got.text(), sent);
 }
 
 #[tokio::test]

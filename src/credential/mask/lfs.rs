@@ -13,9 +13,9 @@ use http::{Response, header::CONTENT_TYPE};
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use super::pipeline::Stage;
 use crate::{
     credential::Placeholders,
+    http::pipeline::Stage,
     policy::{Foreign, Host, Permit},
 };
 

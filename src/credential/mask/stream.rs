@@ -7,7 +7,8 @@ use bytes::Bytes;
 use http::{HeaderMap, response::Parts};
 use hyper::ext::ReasonPhrase;
 
-use super::{Mask, pipeline::Stage};
+use super::Mask;
+use crate::http::pipeline::Stage;
 
 pub struct Masker {
     mask: Mask,

@@ -4,64 +4,78 @@
 use std::{collections::BTreeMap, io, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
-use futures_util::{TryStreamExt, stream};
-use http::{HeaderMap, header};
-use http_body_util::{BodyExt, Limited, StreamBody, combinators::UnsyncBoxBody};
-use hyper::body::{Body, Frame};
+use http::{header::CONTENT_TYPE, response::Parts};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
-use tokio_util::{
-    codec::{Decoder, FramedRead},
-    io::StreamReader,
-};
 
-use crate::policy::{Effect, NameRules};
+use crate::{
+    http::pipeline::Stage,
+    policy::{Effect, NameRules},
+};
 
 /// For a JSON reply, and for one event.
 const MAX_MESSAGE: usize = 16 << 20;
 
-pub struct Filter(pub Vec<Arc<NameRules>>);
+pub struct Filter {
+    rules: Vec<Arc<NameRules>>,
+    /// None if the reply is of a type that holds no messages.
+    framing: Option<Framing>,
+    unfinished: BytesMut,
+}
+
+enum Framing {
+    Json,
+    Events(Events),
+}
 
 #[derive(Deserialize)]
 struct Tool {
     name: String,
 }
 
-impl Filter {
-    pub fn reply<B>(self, headers: &mut HeaderMap, body: B) -> UnsyncBoxBody<Bytes, io::Error>
-    where
-        B: Body<Data = Bytes, Error = io::Error> + Send + 'static,
-    {
-        let is_plain = !headers.contains_key(header::CONTENT_ENCODING) && !body.is_end_stream();
-        let kind = headers
-            .get(header::CONTENT_TYPE)
-            .filter(|_| is_plain)
-            .map(|kind| kind.as_bytes().to_ascii_lowercase());
-        let filtered = match kind {
-            Some(kind) if kind.starts_with(b"application/json") => {
-                let whole = stream::once(async move {
-                    let json = Limited::new(body, MAX_MESSAGE)
-                        .collect()
-                        .await
-                        .map_err(io::Error::other)?
-                        .to_bytes();
-                    let filtered = str::from_utf8(&json).ok().and_then(|json| self.messages(json));
-                    Ok(Frame::data(filtered.map_or(json, Bytes::from)))
-                });
-                StreamBody::new(whole).boxed_unsync()
-            }
+impl Stage for Filter {
+    fn head(&mut self, head: &mut Parts) {
+        let kind = head.headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        self.framing = match kind {
+            Some(kind) if kind.starts_with(b"application/json") => Some(Framing::Json),
             Some(kind) if kind.starts_with(b"text/event-stream") => {
-                let events =
-                    FramedRead::new(StreamReader::new(body.into_data_stream()), Events::default());
-                StreamBody::new(events.map_ok(move |event| {
-                    Frame::data(self.event(&event).map_or(event, Bytes::from))
-                }))
-                .boxed_unsync()
+                Some(Framing::Events(Events::default()))
             }
-            _ => return body.boxed_unsync(),
+            _ => None,
         };
-        headers.remove(header::CONTENT_LENGTH);
-        filtered
+    }
+
+    fn wants_body(&self) -> bool {
+        self.framing.is_some()
+    }
+
+    fn push(&mut self, piece: Bytes) -> io::Result<Bytes> {
+        self.unfinished.extend_from_slice(&piece);
+        let mut filtered = Vec::new();
+        while let Some(Framing::Events(events)) = &mut self.framing
+            && let Some(event) = events.next(&mut self.unfinished)
+        {
+            filtered.extend_from_slice(&self.event(&event).map_or(event, Bytes::from));
+        }
+        if self.unfinished.len() > MAX_MESSAGE {
+            return Err(io::Error::other("an MCP message is over 16 MiB"));
+        }
+        Ok(filtered.into())
+    }
+
+    fn finish(&mut self) -> io::Result<Bytes> {
+        let rest = self.unfinished.split().freeze();
+        let filtered = match self.framing {
+            Some(Framing::Events(_)) => self.event(&rest),
+            _ => str::from_utf8(&rest).ok().and_then(|json| self.messages(json)),
+        };
+        Ok(filtered.map_or(rest, Bytes::from))
+    }
+}
+
+impl Filter {
+    pub fn new(rules: Vec<Arc<NameRules>>) -> Self {
+        Self { rules, framing: None, unfinished: BytesMut::new() }
     }
 
     /// Each of these gives `None` when there is nothing to take out.
@@ -96,7 +110,7 @@ impl Filter {
         let mut tools: Vec<&RawValue> = serde_json::from_str(result.get("tools")?.get()).ok()?;
         let is_refused = |tool: &mut &RawValue| {
             serde_json::from_str(tool.get()).is_ok_and(|Tool { name }| {
-                self.0.iter().any(|rules| rules.decide(&name) == Effect::Deny)
+                self.rules.iter().any(|rules| rules.decide(&name) == Effect::Deny)
             })
         };
         tools.extract_if(.., is_refused).last()?;
@@ -114,28 +128,15 @@ struct Events {
     searched: usize,
 }
 
-impl Decoder for Events {
-    type Item = Bytes;
-    type Error = io::Error;
-
-    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Bytes>> {
+impl Events {
+    fn next(&mut self, buffer: &mut BytesMut) -> Option<Bytes> {
         let is_blank = |pair: &[u8]| matches!(pair, b"\n\n" | b"\r\r" | b"\n\r");
         let Some(at) = buffer[self.searched..].windows(2).position(is_blank) else {
             self.searched = buffer.len().saturating_sub(1);
-            return if buffer.len() > MAX_MESSAGE {
-                Err(io::Error::other("an MCP event is over 16 MiB"))
-            } else {
-                Ok(None)
-            };
+            return None;
         };
         let end = std::mem::take(&mut self.searched) + at + 2;
         let with_line_feed = end + usize::from(buffer[end - 1..].starts_with(b"\r\n"));
-        Ok(Some(buffer.split_to(with_line_feed).freeze()))
-    }
-
-    fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Bytes>> {
-        let event = self.decode(buffer)?;
-        self.searched = 0;
-        Ok(event.or_else(|| (!buffer.is_empty()).then(|| buffer.split().freeze())))
+        Some(buffer.split_to(with_line_feed).freeze())
     }
 }

@@ -8,11 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use http::Response;
-use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, SizeHint};
 
 use crate::{
-    credential::mask::Masked,
+    http::pipeline::Staged,
     proxy::{
         dialect::Dialect,
         stop::{Failure, Stop},
@@ -24,9 +23,7 @@ use crate::{
 pub enum Content {
     /// Made by standin itself.
     Own(Bytes),
-    Plain(Download),
-    Masked(Masked<Download>),
-    Filtered(UnsyncBoxBody<Bytes, io::Error>),
+    Passed(Staged<Download>),
     /// The upstream failed. The client has yet to be told.
     Broken,
 }
@@ -123,9 +120,7 @@ impl Body for Content {
             Self::Own(text) => {
                 Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))))
             }
-            Self::Plain(body) => Pin::new(body).poll_frame(cx),
-            Self::Masked(body) => Pin::new(body).poll_frame(cx),
-            Self::Filtered(body) => Pin::new(body).poll_frame(cx),
+            Self::Passed(body) => Pin::new(body).poll_frame(cx),
             Self::Broken => Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into()))),
         }
     }
@@ -133,9 +128,7 @@ impl Body for Content {
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Own(text) => text.is_empty(),
-            Self::Plain(body) => body.is_end_stream(),
-            Self::Masked(body) => body.is_end_stream(),
-            Self::Filtered(body) => body.is_end_stream(),
+            Self::Passed(body) => body.is_end_stream(),
             Self::Broken => false,
         }
     }
@@ -143,9 +136,8 @@ impl Body for Content {
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Own(text) => SizeHint::with_exact(text.len() as u64),
-            Self::Plain(body) => body.size_hint(),
-            Self::Masked(body) => body.size_hint(),
-            Self::Filtered(_) | Self::Broken => SizeHint::new(),
+            Self::Passed(body) => body.size_hint(),
+            Self::Broken => SizeHint::new(),
         }
     }
 }

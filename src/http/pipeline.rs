@@ -36,6 +36,11 @@ const OF_THE_BYTES: [&str; 7] = [
 pub trait Stage: Send {
     fn head(&mut self, _: &mut Parts) {}
 
+    /// Asked after [`head`](Self::head). If not, it sees no more of the reply.
+    fn wants_body(&self) -> bool {
+        true
+    }
+
     /// Takes the next piece of the body, and gives what can go on now.
     fn push(&mut self, piece: Bytes) -> io::Result<Bytes>;
 
@@ -66,6 +71,12 @@ pub trait Stage: Send {
 #[derive(Default)]
 pub struct Pipeline(SmallVec<[Box<dyn Stage>; 2]>);
 
+impl FromIterator<Box<dyn Stage>> for Pipeline {
+    fn from_iter<I: IntoIterator<Item = Box<dyn Stage>>>(stages: I) -> Self {
+        Self(stages.into_iter().collect())
+    }
+}
+
 impl Pipeline {
     /// Adds a stage, if this reply needs it.
     pub fn then(mut self, stage: Option<impl Stage + 'static>) -> Self {
@@ -75,13 +86,18 @@ impl Pipeline {
         self
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub async fn run<B>(mut self, reply: Response<B>) -> Result<Response<Staged<B>>, Unscannable>
     where
         B: Body<Data = Bytes, Error = io::Error> + Send + Unpin + 'static,
     {
         let (mut head, body) = reply.into_parts();
         self.0.iter_mut().for_each(|stage| stage.head(&mut head));
-        let body = if self.0.is_empty() || body.is_end_stream() {
+        self.0.retain(|stage| stage.wants_body());
+        let body = if self.is_empty() || body.is_end_stream() {
             Staged::Untouched(body)
         } else if let Some(coding) = Coding::of(&head)? {
             Staged::Coded(Box::pin(coded::run(coding, &mut head, body, self)).await?)
@@ -119,7 +135,7 @@ impl Pipeline {
     }
 
     fn for_coded_bytes(&self) -> Self {
-        Self(self.0.iter().filter_map(|stage| stage.for_coded_bytes()).collect())
+        self.0.iter().filter_map(|stage| stage.for_coded_bytes()).collect()
     }
 }
 

@@ -1,0 +1,3 @@
+//! HTTP plumbing, with no policy in it.
+
+pub mod pipeline;
