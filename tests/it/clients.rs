@@ -3,6 +3,7 @@
 
 mod aws;
 mod forge;
+mod lfs;
 mod libraries;
 mod registries;
 #[cfg(target_os = "linux")]
