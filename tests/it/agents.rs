@@ -19,10 +19,6 @@ const ANSWER: &str = "The mock has spoken";
 fn model(seen: &Seen) -> Response<Body> {
     let events = match (&seen.method, seen.uri.path()) {
         (&Method::POST, "/v1/messages") => anthropic_events(),
-        // A live search would fetch pages that the policy refuses.
-        _ if String::from_utf8_lossy(&seen.body).contains(r#""external_web_access":true"#) => {
-            return status(StatusCode::BAD_REQUEST);
-        }
         (&Method::POST, "/v1/responses") => openai_events(),
         // Codex tries a WebSocket first.
         (_, "/v1/responses") => return status(StatusCode::UPGRADE_REQUIRED),
@@ -32,6 +28,13 @@ fn model(seen: &Seen) -> Response<Body> {
         |data: &Value| format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap());
     let stream: String = events.iter().map(event).collect();
     Response::builder().header("content-type", "text/event-stream").body(body(stream)).unwrap()
+}
+
+/// Refuses Codex if it asks for OpenAI's web search, which fetches pages that no policy sees.
+fn model_without_search(seen: &Seen) -> Response<Body> {
+    let request = String::from_utf8_lossy(&seen.body);
+    let searches = ["web__run", "external_web_access"].iter().any(|mark| request.contains(mark));
+    if searches { status(StatusCode::BAD_REQUEST) } else { model(seen) }
 }
 
 fn anthropic_events() -> Vec<Value> {
@@ -61,7 +64,7 @@ fn openai_events() -> Vec<Value> {
 /// Runs the command as a newcomer would, with a key in `variable` and no policy named. The user has
 /// logged in to each agent before, so the agents meet their own stores hidden.
 async fn assert_answers(variable: &str, command: &[&str]) {
-    let upstream = Upstream::replying(model).await;
+    let upstream = Upstream::replying(model_without_search).await;
     for user in [User::Root, User::Ordinary] {
         let machine = Machine::isolated(user);
         for (store, text) in [

@@ -75,9 +75,14 @@ impl Guard {
             if bare.is_empty() {
                 return Ok(opened);
             }
-            let failed = bare.iter().filter(|path| self.covers.restore(path).is_err()).last();
-            if let Some(path) = opened.or(failed.cloned()) {
-                return Ok(Some(path));
+            let mut stopping = opened;
+            for path in &bare {
+                if self.covers.restore(path).is_err() {
+                    stopping = Some(path.clone());
+                }
+            }
+            if stopping.is_some() {
+                return Ok(stopping);
             }
             // A new folder can be filled before it is watched.
             self.watch.find_folders()?;
