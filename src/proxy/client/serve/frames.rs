@@ -2,7 +2,7 @@
 //! served or explained, where h2 would only reset its stream. Other bytes pass as they are.
 
 use std::{
-    io::{self, IoSlice},
+    io,
     pin::Pin,
     task::{Context, Poll, ready},
 };
