@@ -77,8 +77,12 @@ async fn exercise(standin: &Standin, origin: &Origin) {
     assert_eq!(client.send(keyed()).await.text(), "*".repeat(SECRET.len()));
     let foreign = client.send(get("/").header("authorization", "Bearer other")).await;
     assert_eq!(foreign.outcome(), (403, "foreign_credential"));
-    let lost = client.send(get("/").header("authorization", standin.variable("LOST").unwrap()));
-    assert_eq!(lost.await.outcome(), (403, "secret_unavailable"));
+    // A secret's file is not read again at once.
+    eventually("the secret to be missed", async || {
+        let lost = get("/").header("authorization", standin.variable("LOST").unwrap());
+        (client.send(lost).await.outcome() == (403, "secret_unavailable")).then_some(())
+    })
+    .await;
     let mut closed = standin.client_of("localhost:1", Speaks::Http1).await;
     assert_eq!(closed.send(get("/")).await.status, 502);
     standin.reload("allow: 7").await.failure(2);
