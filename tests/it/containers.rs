@@ -2,6 +2,6 @@
 
 mod compose;
 mod dockerfile;
-mod engine;
+pub mod engine;
 mod image;
 mod kubernetes;
