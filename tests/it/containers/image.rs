@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use super::engine::{BUSYBOX, Engine, Kind, PROXY_PASSWORD, import, set_proxies};
 use crate::run::{
     files::keep_secret_in,
-    machine::{Machine, Running, User, eventually, free_port, ran},
+    machine::{KEY, Machine, Running, User, eventually, free_port, ran},
     screen::Screen,
     upstream::Upstream,
 };
@@ -197,5 +197,18 @@ fn a_published_port_reaches_the_containers_server() {
         let mut reply = [0; 4];
         visitor.read_exact(&mut reply).unwrap();
         assert_eq!(&reply, b"echo");
+    });
+}
+
+#[test]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
+fn a_dotenv_file_shows_the_placeholder_and_a_replaced_hidden_file_stops_the_run() {
+    on_each_engine(|machine, flags| {
+        machine.write(".env", &format!("ACME_API_KEY={KEY}\n"));
+        machine.write("notes", "private");
+        let script = "grep -qx ACME_API_KEY=$ACME_API_KEY .env && ! grep -q made-up .env && echo ready && sleep 30";
+        let mut run = start(machine, &[flags, &["--hide", "notes"]].concat(), script);
+        machine.bare("echo new >next && mv next notes").success();
+        assert_eq!(run.child.wait().unwrap().code(), Some(125));
     });
 }
