@@ -3,41 +3,31 @@
 mod approve;
 mod check;
 mod clean;
-mod clearance;
 mod completions;
-mod ensure;
 mod explain;
 mod health;
-mod listen;
-mod load;
 mod log;
-mod logging;
 mod man;
-mod options;
 mod output;
 mod pending;
 mod policies;
-mod prepare;
-mod process;
 mod reject;
 mod reload;
-mod reloader;
-mod run;
 mod runs;
 #[cfg(target_os = "linux")]
 mod sandbox_init;
 mod secret;
-mod serve;
-mod start;
 mod suggest;
-mod summary;
 mod watch;
 
 use std::{io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-const BAD_USAGE: u8 = 2;
+use crate::{
+    app::{Failure, prepare, run, serve},
+    compat::clearance::{ensure, program as clearance},
+};
 
 /// Keeps API keys out of agent sandboxes.
 ///
@@ -96,31 +86,6 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true, name = crate::sandbox::linux::INIT_COMMAND)]
     SandboxInit(sandbox_init::Args),
-}
-
-/// Why a command ended early. Any error converts to one, with the status for bad usage.
-#[derive(Debug)]
-struct Failure {
-    message: String,
-    status: u8,
-}
-
-type Outcome = Result<ExitCode, Failure>;
-
-impl Failure {
-    fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), status: BAD_USAGE }
-    }
-
-    fn with_status(self, status: u8) -> Self {
-        Self { status, ..self }
-    }
-}
-
-impl<E: std::error::Error> From<E> for Failure {
-    fn from(error: E) -> Self {
-        Self::new(error.to_string())
-    }
 }
 
 /// Runs the command that the process's arguments name.

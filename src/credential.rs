@@ -5,9 +5,9 @@
 mod cached;
 mod command;
 pub mod keychain;
+mod location;
 pub mod mask;
 mod mint;
-mod origin;
 mod placeholder;
 mod rejected;
 #[cfg(feature = "aws")]
@@ -16,8 +16,8 @@ pub mod swap;
 mod vault;
 
 pub use self::{
+    location::{FILE_SUFFIX, MAX_SECRET, checked},
     mint::Minting,
-    origin::{FILE_SUFFIX, MAX_SECRET, checked},
     placeholder::{Placeholders, Seed},
     vault::{Keeper, Missing, Vault},
 };

@@ -1,3 +1,7 @@
 //! HTTP plumbing, with no policy in it.
 
+pub mod batch;
+pub mod header;
+pub mod lenient;
 pub mod pipeline;
+pub mod wire;

@@ -13,7 +13,7 @@ use http::{Response, request::Parts};
 use crate::{
     http::pipeline::{Pipeline, Stage},
     policy::{Effect, NameRules, Protocol, Refusal, Rule},
-    proxy::stop::Stop,
+    stop::Stop,
 };
 
 /// A request, as the client sent it.

@@ -2,11 +2,12 @@
 //!
 //! It is a program, and [`main`] is this library's whole API. `docs/architecture.md` maps the code.
 
+mod app;
 mod cli;
+mod compat;
 mod credential;
 mod disk;
 mod environment;
-mod header;
 mod http;
 mod inspect;
 #[cfg(feature = "internals")]
@@ -18,7 +19,10 @@ mod report;
 mod sandbox;
 mod source;
 mod state;
+mod stop;
+mod tenant;
 mod terminal;
 mod tls;
+mod upstream;
 
 pub use cli::main;

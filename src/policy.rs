@@ -4,7 +4,6 @@
 //! [`Permit`], and nothing can be resolved, dialled or given a secret without one.
 
 mod address;
-mod clearance;
 mod credential;
 mod host;
 mod index;
@@ -23,7 +22,6 @@ use ipnet::IpNet;
 
 pub use self::{
     address::{Vetted, is_public, parse_network},
-    clearance::Clearance,
     credential::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source,
     },
@@ -37,6 +35,7 @@ pub use self::{
     rule::{Effect, Methods, Rule, Scope},
     verdict::{Action, Admission, Request, Verdict},
 };
+use crate::compat::clearance::settings::Clearance;
 
 /// The name by which a sandbox reaches the loopback of standin's own machine.
 pub const HOST_LOOPBACK: &str = "host.standin.internal";

@@ -1,20 +1,11 @@
 //! The proxy: `client` takes connections, `exchange` is the path of each request, and `upstream`
 //! holds the one dialer and the pool.
 
-pub mod approval;
-mod authorize;
-mod batch;
-mod clearance;
-mod client;
-pub mod control;
-mod dialect;
-mod exchange;
+pub mod client;
+pub mod exchange;
 pub mod health;
-mod rate;
 mod relay;
-pub mod stop;
-mod upstream;
-mod wire;
+mod respond;
 
 use std::{
     path::PathBuf,
@@ -26,21 +17,16 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{
-    approval::Approvals,
-    rate::Rates,
-    stop::{Failure, Stop},
-    upstream::Pool,
-};
-pub use self::{
-    client::{Access, Listener, Role},
-    upstream::{Dialer, UpstreamProxy},
-};
+pub use self::client::{Access, Listener, Role};
 use crate::{
+    compat::clearance::{imitation, network::Remembering},
     credential::Vault,
     policy::{Policy, Reason},
     report::Reporter,
+    stop::{Failure, Stop},
+    tenant::{approval::Approvals, rate::Rates},
     tls::Leaves,
+    upstream::{Dialer, Pool},
 };
 
 /// What stays the same for a proxy's whole life.
@@ -57,11 +43,11 @@ pub struct Setup {
 
 pub struct Proxy {
     setup: Setup,
-    generation: watch::Sender<Arc<Generation>>,
-    approvals: Approvals,
+    pub generation: watch::Sender<Arc<Generation>>,
+    pub approvals: Approvals,
     /// The addresses that it serves, for `check` to tell from those of another program.
-    listening: Mutex<Vec<String>>,
-    clearance: Option<Box<clearance::Manner>>,
+    pub listening: Mutex<Vec<String>>,
+    pub clearance: Option<Box<imitation::Manner>>,
     /// Cancelled to take no more work.
     draining: CancellationToken,
     connections: TaskTracker,
@@ -71,7 +57,7 @@ pub struct Proxy {
 pub struct Generation {
     pub policy: Policy,
     pub vault: Vault,
-    rates: Rates,
+    pub rates: Rates,
     /// Its connections were vetted under this policy, so they go with it.
     pool: Arc<Pool>,
 }
@@ -95,15 +81,14 @@ impl Proxy {
     pub fn new(mut setup: Setup, generation: Arc<Generation>) -> Arc<Self> {
         let clearance = generation.policy.terms().clearance.clone();
         if let Some(ttl) = clearance.as_ref().map(|settings| settings.dns_ttl) {
-            setup.dialer =
-                setup.dialer.through(|network| clearance::Remembering::around(network, ttl));
+            setup.dialer = setup.dialer.through(|network| Remembering::around(network, ttl));
         }
         let proxy = Self {
             setup,
             generation: watch::Sender::new(generation.clone()),
             approvals: Approvals::default(),
             listening: Mutex::default(),
-            clearance: clearance.map(clearance::Manner::new),
+            clearance: clearance.map(imitation::Manner::new),
             draining: CancellationToken::new(),
             connections: TaskTracker::new(),
         };
@@ -148,7 +133,7 @@ impl Proxy {
     }
 
     /// The reasons to refuse that have nothing to do with the request.
-    fn check_in_service(&self) -> Result<(), Stop> {
+    pub fn check_in_service(&self) -> Result<(), Stop> {
         if self.setup.expires.is_some_and(|expires| SystemTime::now() >= expires) {
             return Err(expired());
         }
@@ -159,7 +144,7 @@ impl Proxy {
     }
 }
 
-fn expired() -> Stop {
+pub fn expired() -> Stop {
     Reason::Expired
         .because("this sandbox's time is over")
         .fix("start standin again, with a longer --ttl")

@@ -4,13 +4,11 @@
 //! error never becomes a policy.
 
 pub mod builtin;
-pub mod clearance;
 mod conflict;
 mod document;
 pub mod file;
 mod kit;
 pub mod lint;
-mod problem;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -22,14 +20,17 @@ use ipnet::IpNet;
 
 use self::document::Document;
 pub use self::{
-    document::Place,
+    document::{
+        Place,
+        problem::{Problem, Problems},
+    },
     file::service_name,
-    problem::{Problem, Problems},
 };
 use crate::{
+    compat::clearance::{settings::Clearance, variables},
     disk,
     environment::Variables,
-    policy::{Clearance, Credential, Effect, HostPattern, Ports, Rule, Source, Terms},
+    policy::{Credential, Effect, HostPattern, Ports, Rule, Source, Terms},
 };
 
 pub const MAX_FILE_SIZE: u64 = 4 << 20;
@@ -80,7 +81,7 @@ impl Selection {
 
     /// Whether the policy is `auto` by default.
     pub fn is_auto(&self, variables: Variables<'_>) -> bool {
-        self.is_unsaid(variables) && !clearance::is_set(variables)
+        self.is_unsaid(variables) && !variables::is_set(variables)
     }
 }
 
@@ -131,7 +132,7 @@ impl Draft {
         loader.kits = kit::Kits::new(&selection.kits);
         loader.draft.names = selection.policies.clone();
         if selection.is_unsaid(variables) {
-            let default = if selection.is_auto(variables) { AUTO } else { clearance::NAME };
+            let default = if selection.is_auto(variables) { AUTO } else { variables::NAME };
             loader.draft.names.push(default.to_owned());
         }
         for name in loader.draft.names.clone() {
@@ -175,9 +176,9 @@ impl Draft {
     }
 }
 
-struct Loader<'a> {
-    draft: Draft,
-    variables: Variables<'a>,
+pub struct Loader<'a> {
+    pub draft: Draft,
+    pub variables: Variables<'a>,
     /// The services that each policy read so far brings, its includes counted.
     seen: HashMap<String, Vec<Arc<str>>>,
     depth: usize,
@@ -219,9 +220,9 @@ impl<'a> Loader<'a> {
     }
 
     fn add_builtin(&mut self, name: &str) -> Result<Vec<Arc<str>>, String> {
-        if name == clearance::NAME {
+        if name == variables::NAME {
             return self.once(name.to_owned(), |loader| {
-                clearance::read(loader);
+                variables::read(loader);
                 Ok(Vec::new())
             });
         }
@@ -273,7 +274,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Notes a problem, so that reading can go on.
-    fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+    pub fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
         self.draft.problems.keep(result)
     }
 
@@ -321,7 +322,7 @@ impl<'a> Loader<'a> {
 }
 
 /// The items of a list in a variable, parted by commas or spaces.
-fn words(listed: &str) -> impl Iterator<Item = &str> {
+pub fn words(listed: &str) -> impl Iterator<Item = &str> {
     listed.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
 }
 

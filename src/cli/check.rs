@@ -4,23 +4,23 @@ use std::{os::unix::net::UnixStream, path::Path, process::ExitCode, sync::Arc};
 
 use serde_json::json;
 
-use super::{
-    Failure, Outcome,
-    listen::{Address, Claimed},
-    load, output, prepare, process, serve, start, summary,
-};
+use super::output;
 use crate::{
+    app::{
+        Failure, Outcome,
+        control::{self, Command, Reply},
+        listen::{Address, Claimed},
+        load, prepare, process, serve, start, summary,
+    },
     credential::{Seed, Vault},
     environment,
     policy::Policy,
-    proxy::{
-        Listener, UpstreamProxy,
-        control::{self, Command, Reply},
-    },
+    proxy::Listener,
     source::{Draft, lint},
     state::{State, StateError, run::is_live},
     terminal::Printable,
     tls::Roots,
+    upstream::UpstreamProxy,
 };
 
 const SUMMARY_ITEMS: usize = 200;

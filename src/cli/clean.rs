@@ -2,12 +2,15 @@
 
 use std::{fs, path::Path, process::ExitCode, time::Duration};
 
-use super::{
-    Failure, Outcome,
-    options::{self, Folder},
-    output,
+use super::output;
+use crate::{
+    app::{
+        Failure, Outcome,
+        options::{self, Folder},
+    },
+    state::run,
+    terminal::Printable,
 };
-use crate::{state::run, terminal::Printable};
 
 /// A folder with no record is a run that is starting, unless it is older than this.
 const START_TIME: Duration = Duration::from_secs(60);

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 
-use super::{Cli, Outcome, output};
+use super::{Cli, output};
+use crate::app::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {

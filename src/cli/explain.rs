@@ -6,8 +6,9 @@ use http::{HeaderMap, Method};
 use serde::Serialize;
 use url::Url;
 
-use super::{Failure, Outcome, load, output, process};
+use super::output;
 use crate::{
+    app::{Failure, Outcome, load, process},
     environment,
     policy::{Action, Admission, Authority, Permit, Policy, Refusal, Request, Verdict},
     source::{Draft, Selection},

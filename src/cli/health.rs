@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Failure, Outcome, listen};
+use crate::app::{Failure, Outcome, listen};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 

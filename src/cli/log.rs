@@ -6,8 +6,11 @@ pub mod text;
 use std::{path::Path, process::ExitCode, time::Duration};
 
 use self::choice::{Choice, Log, STDIN};
-use super::{Failure, Outcome, output};
-use crate::report::{Decision, HostTotal, HostTotals, Line};
+use super::output;
+use crate::{
+    app::{Failure, Outcome},
+    report::{Decision, HostTotal, HostTotals, Line},
+};
 
 /// How long a follower waits before it looks at a log again.
 pub const INTERVAL: Duration = Duration::from_millis(200);

@@ -4,7 +4,8 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::CommandFactory;
 
-use super::{Cli, Failure, Outcome, output};
+use super::{Cli, output};
+use crate::app::{Failure, Outcome};
 
 #[derive(clap::Args)]
 pub struct Args {

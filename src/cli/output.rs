@@ -7,7 +7,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::Failure;
+use crate::app::Failure;
 
 /// Prints a line. A reader that has gone, such as `head`, ends the command with success.
 pub fn line(text: impl Display) -> Result<(), Failure> {

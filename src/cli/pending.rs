@@ -4,7 +4,8 @@ pub mod proxies;
 
 use std::process::ExitCode;
 
-use super::{Outcome, options::Folder, output};
+use super::output;
+use crate::app::{Outcome, options::Folder};
 
 #[derive(clap::Args)]
 pub struct Args {

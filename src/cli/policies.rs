@@ -4,8 +4,11 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{Failure, Outcome, output};
-use crate::source::{builtin, file};
+use super::output;
+use crate::{
+    app::{Failure, Outcome},
+    source::{builtin, file},
+};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,8 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::{Outcome, options::Folder, output, pending::proxies};
-use crate::proxy::approval::Answer;
+use super::{output, pending::proxies};
+use crate::{
+    app::{Outcome, options::Folder},
+    tenant::approval::Answer,
+};
 
 #[derive(clap::Args)]
 pub struct Args {

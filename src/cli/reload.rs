@@ -2,8 +2,12 @@
 
 use std::{io::Write, process::ExitCode};
 
-use super::{Failure, Outcome, options::Folder, output};
-use crate::proxy::control::{self, Command, Reply};
+use super::output;
+use crate::app::{
+    Failure, Outcome,
+    control::{self, Command, Reply},
+    options::Folder,
+};
 
 #[derive(clap::Args)]
 pub struct Args {

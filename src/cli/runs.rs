@@ -5,12 +5,11 @@ use std::{path::Path, process::ExitCode};
 use serde::Serialize;
 
 use super::{
-    Failure, Outcome,
     log::{choice::Log, text},
-    options::Folder,
     output,
 };
 use crate::{
+    app::{Failure, Outcome, options::Folder},
     report::Counts,
     state::{AUDIT_LOG, run},
 };

@@ -2,8 +2,7 @@
 
 use std::{io::ErrorKind, path::PathBuf, process::ExitCode};
 
-use super::Outcome;
-use crate::sandbox::linux;
+use crate::{app::Outcome, sandbox::linux};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,8 +8,9 @@ use std::{
 use secrecy::ExposeSecret;
 use zeroize::Zeroizing;
 
-use super::{Failure, Outcome, output, process};
+use super::output;
 use crate::{
+    app::{Failure, Outcome, process},
     credential::{self, MAX_SECRET, keychain},
     source,
     terminal::Printable,

@@ -2,8 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::{Outcome, log::choice::Choice, output};
-use crate::report::{Breadth, Suggestion};
+use super::{log::choice::Choice, output};
+use crate::{
+    app::Outcome,
+    report::{Breadth, Suggestion},
+};
 
 #[derive(clap::Args)]
 pub struct Args {

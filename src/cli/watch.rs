@@ -25,11 +25,13 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::{queue::Queue, traffic::Traffic};
 use super::{
-    Failure, Outcome,
     log::{INTERVAL, choice::Choice},
     pending::proxies::{self, Gathered},
 };
-use crate::proxy::approval::Answer;
+use crate::{
+    app::{Failure, Outcome},
+    tenant::approval::Answer,
+};
 
 #[derive(clap::Args)]
 pub struct Args {

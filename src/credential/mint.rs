@@ -13,7 +13,7 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 pub(super) use self::github::private_key;
-use super::{Unavailable, cached::Lease, origin::Material};
+use super::{Unavailable, cached::Lease, location::Material};
 use crate::policy::{Credential, Kind};
 
 /// Sends a request to the credential's token endpoint, and gives the whole reply.

@@ -16,7 +16,7 @@ use percent_encoding::percent_decode_str;
 use secrecy::ExposeSecret;
 use zeroize::Zeroizing;
 
-use super::origin::Material;
+use super::location::Material;
 
 /// How long after the last one another token may be given up, by how many have yet to expire.
 const PAUSES: [Duration; 4] =

@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 use zeroize::Zeroizing;
 
 use self::shape::Shape;
-use super::{Minting, Unavailable, Vault, mask::Sought, origin::Material};
+use super::{Minting, Unavailable, Vault, location::Material, mask::Sought};
 use crate::policy::{Grant, Reason, Refusal};
 
 /// All but the unreserved characters of RFC 3986 2.3.

@@ -11,9 +11,9 @@ use zeroize::Zeroizing;
 use super::{
     FILE_SUFFIX, Minting, Placeholders, Seed, Unavailable,
     cached::{Cached, Lease},
+    location::{Material, Origin, ReadError},
     mask::{Mask, OnMasked, Sought},
     mint::Inputs,
-    origin::{Material, Origin, ReadError},
     rejected::{self, Rejected},
 };
 use crate::{

@@ -15,11 +15,10 @@ use serde_json::{json, value::RawValue};
 use self::json::Object;
 use super::{BodyStart, Finding, Request, Unread};
 use crate::{
-    header::list,
-    http::pipeline::Stage,
+    http::{header::list, pipeline::Stage},
     policy::{NameRules, Reason, Refusal},
-    proxy::stop::{REASON_HEADER, Stop},
     report::MAX_TEXT,
+    stop::{REASON_HEADER, Stop},
 };
 
 const MAX_BODY: usize = 4 << 20;

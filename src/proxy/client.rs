@@ -16,10 +16,10 @@ use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, UnixListener};
 use tokio_util::{either::Either, sync::CancellationToken};
 
-use super::{
-    Proxy,
+use super::Proxy;
+use crate::{
+    http::wire::Wire,
     stop::{Failure, Stop},
-    wire::Wire,
 };
 
 pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
@@ -120,7 +120,7 @@ impl Listener {
                 let (stream, peer) = listener.accept().await?;
                 let _ = stream.set_nodelay(true);
                 if !peer.ip().is_loopback() {
-                    let _ = super::upstream::keep_alive(&stream);
+                    let _ = crate::upstream::keep_alive(&stream);
                 }
                 (Wire::new(Either::Left(stream)), Some(peer.ip()))
             }

@@ -11,19 +11,15 @@ use hyper::body::Incoming;
 
 use self::{head::Offer, reply::Content};
 pub use self::{head::Via, reply::Reply};
-use super::{
-    Proxy,
-    authorize::{Authorized, Case, Halt, UnderWay},
-    dialect::Dialect,
-    relay::Relay,
-    stop::{Failure, Stop},
-    upstream::{Answered, Switched, Upload},
-};
+use super::{Proxy, relay::Relay, respond::Dialect};
 use crate::{
     credential::mask::{Masker, lfs::LfsTokens},
     http::pipeline::{self, Pipeline},
     inspect::Request,
     report::Entry,
+    stop::{Failure, Stop},
+    tenant::authorize::{Authorized, Case, Halt, UnderWay},
+    upstream::{Answered, Switched, Upload},
 };
 
 struct Exchange<'a> {
@@ -167,7 +163,7 @@ impl<'a> Exchange<'a> {
 
     async fn pass_back(
         &mut self,
-        mut reply: Response<super::upstream::Download>,
+        mut reply: Response<crate::upstream::Download>,
         is_switching: bool,
         Authorized { generation, permit, .. }: &Authorized<'_>,
         stages: Pipeline,

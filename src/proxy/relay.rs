@@ -5,8 +5,12 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::{InspectReader, InspectWriter};
 
-use super::{Proxy, authorize::UnderWay, upstream::Switched};
-use crate::report::{Entry, Traffic};
+use super::Proxy;
+use crate::{
+    report::{Entry, Traffic},
+    tenant::authorize::UnderWay,
+    upstream::Switched,
+};
 
 const BUFFER: usize = 64 << 10;
 

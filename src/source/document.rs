@@ -3,6 +3,7 @@
 mod brackets;
 mod limits;
 mod locate;
+pub mod problem;
 
 use std::{fmt, sync::Arc};
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    cli::{Failure, options::Folder},
+    app::{Failure, options::Folder},
     report::{Line, Reader},
     state::{AUDIT_LOG, run},
     terminal::Printable,

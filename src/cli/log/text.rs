@@ -2,11 +2,7 @@
 
 use std::iter;
 
-use crate::{
-    cli::{Failure, output},
-    report::Line,
-    terminal::Printable,
-};
+use crate::{app::Failure, cli::output, report::Line, terminal::Printable};
 
 /// One long cell pushes along only its own row.
 const MAX_PADDING: usize = 48;

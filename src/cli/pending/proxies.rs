@@ -9,12 +9,12 @@ use std::{
 };
 
 use crate::{
-    cli::Failure,
-    proxy::{
-        approval::{Answer, Pending},
+    app::{
+        Failure,
         control::{self, Command, Reply},
     },
     state::{CONTROL_SOCKET, run},
+    tenant::approval::{Answer, Pending},
 };
 
 /// A suspended run takes a connection and never replies. It must not hold up the others.

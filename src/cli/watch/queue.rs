@@ -3,7 +3,7 @@
 //! The sandbox can withdraw a request and send another just before the person presses a key. So
 //! the selection is a request, not a row, and never passes to another by itself.
 
-use crate::{cli::pending::proxies::Gathered, proxy::approval::Pending};
+use crate::{cli::pending::proxies::Gathered, tenant::approval::Pending};
 
 #[derive(Default)]
 pub struct Queue {

@@ -6,12 +6,10 @@ use std::{
 };
 
 use crate::{
-    cli::{
-        Failure,
-        log::{
-            choice::{self, Log, STDIN},
-            text,
-        },
+    app::Failure,
+    cli::log::{
+        choice::{self, Log, STDIN},
+        text,
     },
     report::{Counts, Decision, Line, Reader},
     state::run,

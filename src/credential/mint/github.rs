@@ -13,7 +13,7 @@ use crate::{
     credential::{
         Unavailable,
         cached::Lease,
-        origin::{Material, timestamp},
+        location::{Material, timestamp},
         swap::header_value,
     },
     policy::GithubApp,

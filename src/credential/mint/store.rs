@@ -19,7 +19,7 @@ use zeroize::Zeroizing;
 
 use super::checked_token;
 use crate::{
-    credential::{MAX_SECRET, Unavailable, cached::Lease, origin::Material},
+    credential::{MAX_SECRET, Unavailable, cached::Lease, location::Material},
     disk, environment,
 };
 

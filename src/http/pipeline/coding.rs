@@ -4,7 +4,7 @@ use std::io;
 
 use http::{HeaderMap, HeaderValue, StatusCode, header, response::Parts};
 
-use crate::header::list;
+use crate::http::header::list;
 
 static GRPC_ENCODING: header::HeaderName = header::HeaderName::from_static("grpc-encoding");
 /// Labels that stored objects carry, and that no client decompresses.

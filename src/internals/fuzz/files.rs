@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 use http::Request;
 
 use crate::{
+    compat::clearance::variables,
     policy::{Action, Authority, Credential, Effect, Kind, Policy, Ports, Source, Terms, Verdict},
-    source::{Draft, Selection, builtin, clearance},
+    source::{Draft, Selection, builtin},
 };
 
 /// What the text says if it loads. If not, the message must be safe to print.
@@ -83,8 +84,8 @@ pub fn kit(input: &[u8]) -> bool {
 /// An entry allows one host, or the subdomains of one name, and only on the listed ports.
 pub fn clearance_list(input: &[u8]) -> bool {
     let (text, ports) = (String::from_utf8_lossy(input), Ports::of(&[443]));
-    let read = clearance::lines(&text)
-        .filter_map(|(_, entry)| Some((entry, clearance::pattern(entry, &ports).ok()?)));
+    let read = variables::lines(&text)
+        .filter_map(|(_, entry)| Some((entry, variables::pattern(entry, &ports).ok()?)));
     let checked = read.inspect(|(entry, pattern)| {
         let shown = pattern.to_string();
         assert_eq!(pattern.ports(), &ports);

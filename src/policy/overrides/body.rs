@@ -4,7 +4,7 @@
 use http::{HeaderMap, Method, header};
 
 use super::{Form, Name, ambiguous};
-use crate::{header::list, policy::Refusal};
+use crate::{http::header::list, policy::Refusal};
 
 /// The character sets in which a form's names are spelt as in ASCII.
 const PLAIN_CHARSETS: [&str; 6] =

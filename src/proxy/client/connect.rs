@@ -13,18 +13,18 @@ use super::{
     serve::{self, Ending, OPENING_TIMEOUT, Session},
 };
 use crate::{
+    http::wire::Wire,
     policy::{Admission, Authority, Host, Reason, Refusal},
     proxy::{
         Proxy,
-        authorize::{Case, Halt, UnderWay},
         exchange::{Reply, Via},
         relay::Relay,
-        stop::{Failure, Stop},
-        upstream::{Switched, Upload},
-        wire::Wire,
     },
     report::Entry,
+    stop::{Failure, Stop},
+    tenant::authorize::{Case, Halt, UnderWay},
     tls::{self, hello::Hello},
+    upstream::{Switched, Upload},
 };
 
 const HTTPS: u16 = 443;

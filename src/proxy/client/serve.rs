@@ -1,11 +1,5 @@
 //! Speaks HTTP to a client, with every one of hyper's limits set on purpose.
 
-mod frames;
-mod hpack;
-mod huffman;
-mod lines;
-mod target;
-
 use std::{
     convert::Infallible,
     pin::Pin,
@@ -31,21 +25,24 @@ use tokio::{
     time::timeout,
 };
 
-use self::{
-    frames::Frames,
-    lines::{Follower, Lines, Stream},
-};
 use super::connect::{self, Next};
 use crate::{
-    proxy::{
-        Proxy,
+    http::{
         batch::Batched,
-        exchange::{self, Reply, Via},
-        stop::{Failure, Stop},
-        upstream::MAX_HEAD,
+        lenient::{
+            frames::Frames,
+            hpack,
+            lines::{Follower, Lines, Stream},
+        },
         wire::Wire,
     },
+    proxy::{
+        Proxy,
+        exchange::{self, Reply, Via},
+    },
     report::Entry,
+    stop::{Failure, Stop},
+    upstream::MAX_HEAD,
 };
 
 /// For a request's head to arrive on a new connection, and for a TLS handshake.

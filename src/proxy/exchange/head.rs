@@ -8,9 +8,9 @@ use http::{
 };
 
 use crate::{
-    header::{has_item, list},
+    http::header::{has_item, list},
     policy::{Authority, Host, Reason},
-    proxy::stop::{Failure, REASON_HEADER, Stop},
+    stop::{Failure, REASON_HEADER, Stop},
 };
 
 /// How a request reached us.

@@ -6,10 +6,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
 
-use crate::{
-    credential::Minting,
-    proxy::{Generation, Proxy, stop::Stop, upstream::Upload},
-};
+use crate::{credential::Minting, proxy::Proxy, stop::Stop, tenant::Generation, upstream::Upload};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY: usize = 16 << 20;

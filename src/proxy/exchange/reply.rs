@@ -12,12 +12,10 @@ use hyper::body::{Body, Frame, SizeHint};
 
 use crate::{
     http::pipeline::Staged,
-    proxy::{
-        dialect::Dialect,
-        stop::{Failure, Stop},
-        upstream::Download,
-    },
+    proxy::respond::Dialect,
     report::Entry,
+    stop::{Failure, Stop},
+    upstream::Download,
 };
 
 pub enum Content {

@@ -20,12 +20,14 @@ use super::{
     terminal::Terminal,
     watch::Watch,
 };
-use crate::sandbox::{
-    Ending, Entrances, GRACE, Job,
-    error::{Attempt, Error},
-    signals::{self, Disposition, FORWARDED, Signals},
+use crate::{
+    sandbox::{
+        Ending, Entrances, GRACE, Job,
+        error::{Attempt, Error},
+        signals::{self, Disposition, FORWARDED, Signals},
+    },
+    terminal::Printable,
 };
-use crate::terminal::Printable;
 
 /// Keeps a failure that would recur at once from taking a whole core.
 const PAUSE: Duration = Duration::from_millis(50);

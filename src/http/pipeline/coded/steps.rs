@@ -8,10 +8,8 @@ use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use http::HeaderMap;
 use hyper::body::Frame;
 
-use super::{
-    super::codec::{Decoder, PIECE},
-    Coding, Frames, Pipeline,
-};
+use super::{Coding, Frames, Pipeline};
+use crate::http::pipeline::codec::{Decoder, PIECE};
 
 /// What a step counts for even if it gives nothing, since it may have read a whole piece.
 const LEAST_WORK: usize = PIECE / 8;

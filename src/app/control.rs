@@ -1,0 +1,120 @@
+//! The control socket, in the private state folder: one JSON command and one JSON reply a connection.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    net::Shutdown,
+    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
+    sync::{mpsc, oneshot},
+};
+
+use crate::{
+    disk,
+    proxy::Proxy,
+    state::CONTROL_SOCKET,
+    tenant::approval::{Answer, Pending},
+};
+
+const MAX_COMMAND: u64 = 4096;
+/// A reload may wait for a secret's command.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    Pending,
+    Answer { id: String, answer: Answer },
+    Reload,
+    Listening,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Pending(Vec<Pending>),
+    /// `None` if no request with that id was waiting.
+    Answered(Option<Pending>),
+    Reloaded(Result<(), String>),
+    /// A reload that succeeded, with what the person should know of it.
+    ReloadedWith(Vec<String>),
+    Listening(Vec<String>),
+}
+
+/// Asks whoever owns the policy's files to read them again, and to say how it went.
+pub type ReloadRequest = oneshot::Sender<Result<Vec<String>, String>>;
+
+/// Calls `using` with a path to the folder's socket. A socket's path has about 100 bytes at most,
+/// which Linux lets us stay under by naming the folder through a descriptor.
+fn with_socket_path<T>(
+    folder: &Path,
+    using: impl FnOnce(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
+    let handle = File::open(folder)?;
+    let short = PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
+    using(if cfg!(target_os = "linux") { &short } else { folder }.join(CONTROL_SOCKET))
+}
+
+/// The caller must be the only proxy that uses `folder`.
+pub fn serve(
+    proxy: &Arc<Proxy>,
+    folder: &Path,
+    reloads: mpsc::Sender<ReloadRequest>,
+) -> io::Result<()> {
+    let listener = with_socket_path(folder, |path| {
+        let _ = fs::remove_file(&path);
+        let listener = UnixListener::bind(&path)?;
+        fs::set_permissions(path, Permissions::from_mode(disk::PRIVATE)).map(|()| listener)
+    })?;
+    let proxy = proxy.clone();
+    tokio::spawn(async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(tokio::spawn(obey(proxy.clone(), stream, reloads.clone()))),
+                Err(_) => tokio::time::sleep(crate::proxy::client::ACCEPT_BACKOFF).await,
+            }
+        }
+    });
+    Ok(())
+}
+
+async fn obey(
+    proxy: Arc<Proxy>,
+    mut stream: UnixStream,
+    reloads: mpsc::Sender<ReloadRequest>,
+) -> io::Result<()> {
+    let mut command = Vec::new();
+    (&mut stream).take(MAX_COMMAND).read_to_end(&mut command).await?;
+    let reply = match serde_json::from_slice(&command)? {
+        Command::Pending => Reply::Pending(proxy.approvals.pending()),
+        Command::Answer { id, answer } => Reply::Answered(proxy.approvals.answer(&id, answer)),
+        Command::Reload => {
+            let (request, outcome) = oneshot::channel();
+            let _ = reloads.send(request).await;
+            match outcome.await {
+                Ok(Ok(notices)) if !notices.is_empty() => Reply::ReloadedWith(notices),
+                Ok(outcome) => Reply::Reloaded(outcome.map(drop)),
+                Err(_) => Reply::Reloaded(Err("this proxy does not reload its policy".to_owned())),
+            }
+        }
+        Command::Listening => Reply::Listening(proxy.listening.lock().clone()),
+    };
+    stream.write_all(&serde_json::to_vec(&reply)?).await
+}
+
+/// Sends a command to the proxy that uses `folder`. It blocks.
+pub fn call(folder: &Path, command: &Command) -> io::Result<Reply> {
+    let mut stream = with_socket_path(folder, std::os::unix::net::UnixStream::connect)?;
+    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+    stream.write_all(&serde_json::to_vec(command)?)?;
+    stream.shutdown(Shutdown::Write)?;
+    Ok(serde_json::from_reader(io::BufReader::new(stream))?)
+}

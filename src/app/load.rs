@@ -1,0 +1,154 @@
+//! Turns the policy options into a policy with its secrets.
+
+use std::sync::Arc;
+
+use super::start;
+use crate::{
+    credential::{FILE_SUFFIX, Keeper, Missing, Seed, Vault},
+    environment,
+    policy::{Credential, Policy, Terms},
+    source::{AUTO, Draft, Need, Place, Placed, Problems, Selection},
+    tenant::Generation,
+};
+
+pub struct Loaded {
+    pub generation: Arc<Generation>,
+    /// What was read: its files, variables and warnings.
+    pub draft: Draft,
+}
+
+pub async fn load(selection: &Selection, keeper: &Keeper) -> Result<Loaded, Problems> {
+    finish(Draft::load(selection, &environment::var), selection, keeper).await
+}
+
+pub async fn finish(
+    mut draft: Draft,
+    selection: &Selection,
+    keeper: &Keeper,
+) -> Result<Loaded, Problems> {
+    draft.problems.check()?;
+    let (terms, vault) = open_secrets(&mut draft, selection, keeper, None).await;
+    draft.problems.check()?;
+    Ok(Loaded { generation: Generation::new(Policy::new(terms), vault), draft })
+}
+
+/// Reads the draft's secrets, and adds a problem to it for each that it cannot do without.
+pub async fn open_secrets(
+    draft: &mut Draft,
+    selection: &Selection,
+    keeper: &Keeper,
+    previous: Option<&Vault>,
+) -> (Terms, Vault) {
+    let mut terms = draft.terms(selection);
+    let (vault, missing) =
+        Vault::open(keeper, &mut terms.credentials, &environment::var, previous).await;
+    for Missing { position, fix, is_invalid } in &missing {
+        let placed = &draft.credentials[*position];
+        if *is_invalid || !placed.item.optional {
+            draft.problems.error(
+                &placed.place,
+                format!("service `{}` has no secret: {fix}", placed.item.service),
+            );
+        }
+    }
+    for (name, _) in terms.sandbox_env.iter().filter(|(_, v)| vault.has_secret_in(v.as_bytes())) {
+        let message = "it holds a real secret, and the sandbox would get it: take it out of `sandbox_env` and of hosts";
+        draft.problems.error(&Place::option(&format!("variable {name}")), message);
+    }
+    check_needs(draft, &terms, &missing);
+    report_withheld(draft);
+    for (credential, variable) in &draft.left_out {
+        if let Some(key) = credential.env.iter().find(|name| environment::var(name).is_some()) {
+            let place = Place::option(&format!("service {}", credential.service));
+            draft.problems.warn(
+                &place,
+                format!("{key} is not used, because its host is unknown: export {variable}"),
+            );
+        }
+    }
+    (terms, vault)
+}
+
+/// The terms as they would be with every named secret present. Only the keys of `auto` are looked
+/// for, because they decide what that policy is.
+pub async fn assume_secrets(draft: &mut Draft, selection: &Selection) -> Result<Terms, Problems> {
+    draft.problems.check()?;
+    let mut terms = draft.terms(selection);
+    let (auto, named): (Vec<_>, Vec<_>) =
+        draft.needs.drain(..).partition(|need| need.policy == AUTO);
+    let has =
+        |needs: &[Need], c: &Credential| needs.iter().any(|n| n.services.contains(&c.service));
+    let (mut sought, assumed): (Vec<_>, Vec<_>) =
+        terms.credentials.into_iter().partition(|c| has(&auto, c) && !has(&named, c));
+    let keeper = start::keeper(Seed::random(), &Arc::default());
+    Vault::open(&keeper, &mut sought, &environment::var, None).await;
+    terms.credentials = [sought, assumed].concat();
+    draft.needs = auto;
+    check_needs(draft, &terms, &[]);
+    draft.problems.check().map(|()| terms)
+}
+
+/// A secret that is there but invalid has its own error already.
+fn check_needs(draft: &mut Draft, terms: &Terms, missing: &[Missing]) {
+    let is_found = |(position, credential): &(usize, &Credential)| {
+        credential.is_usable() || missing.iter().any(|m| m.position == *position && m.is_invalid)
+    };
+    let found: Vec<_> = terms.credentials.iter().enumerate().filter(is_found).collect();
+    for need in &draft.needs {
+        if !found.iter().any(|(_, credential)| need.services.contains(&credential.service)) {
+            let message = unmet(need, terms, draft);
+            draft.problems.error(&Place::option(&format!("policy {}", need.policy)), message);
+        }
+    }
+}
+
+/// Says where a kit gets no secret for want of a grant, if the person has that secret or needs it.
+fn report_withheld(draft: &mut Draft) {
+    for Placed { item, place } in &draft.credentials {
+        let names = item.source.variables();
+        let mut names_and_files =
+            names.iter().flat_map(|n| [n.clone(), format!("{n}{FILE_SUFFIX}")]);
+        let is_set = names_and_files.any(|name| environment::var(&name).is_some());
+        for fix in item.inject.iter().filter_map(|inject| inject.unavailable.as_ref()) {
+            let message = format!("service `{}` needs a grant: {fix}", item.service);
+            match (item.is_usable(), item.optional) {
+                (false, false) if is_set => draft.problems.error(place, message),
+                (false, false) => {
+                    let service = &item.service;
+                    let how = format!("export {}, or run `standin secret set {service}`", names[0]);
+                    draft.problems.error(place, format!("{message}. For its secret, {how}"));
+                }
+                (false, true) if is_set => draft.problems.warn(place, message),
+                (true, _) if is_set => {
+                    draft.notes.warn(place, format!("a host is left out: {fix}"))
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn unmet(need: &Need, terms: &Terms, draft: &Draft) -> String {
+    let kept =
+        terms.credentials.iter().filter(|credential| need.services.contains(&credential.service));
+    let left_out =
+        draft.left_out.iter().filter(|(credential, _)| need.services.contains(&credential.service));
+    let mut names: Vec<_> =
+        kept.clone().filter_map(|credential| credential.env.first().cloned()).collect();
+    names.extend(
+        left_out.filter_map(|(credential, host)| {
+            Some(format!("{} with {host}", credential.env.first()?))
+        }),
+    );
+    let mut fixes = kept
+        .flat_map(|credential| &credential.inject)
+        .filter_map(|inject| inject.unavailable.as_ref());
+    match (fixes.next(), names.as_slice()) {
+        (Some(fix), [] | [_]) => format!("no key was found: {fix}"),
+        (_, [name]) => format!("no key was found: export {name}"),
+        _ => format!(
+            "no key was found: export one of {}. To run with no key, name hosts with --allow HOST",
+            names.join(", "),
+        ),
+    }
+}

@@ -1,0 +1,239 @@
+//! Speaks as clearance does: its refusals, its log lines and its limits.
+//!
+//! Nothing here allows a request. It respells a target before the verdict, and rewords a refusal
+//! after it.
+
+use std::{
+    fmt,
+    io::{self, Write},
+    net::IpAddr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header, uri::Scheme};
+use hyper::{body::Incoming, ext::ReasonPhrase};
+use tokio::time::{Instant, sleep};
+
+use super::settings::Clearance;
+use crate::{
+    policy::{Authority, Host, Permit, Reason},
+    proxy::{
+        Proxy,
+        exchange::{Reply, Via},
+    },
+    report::{Entry, Traffic, shortened},
+    stop::{Failure, Stop},
+    terminal::Printable,
+    upstream::Answered,
+};
+
+const UPSTREAM_TIMEOUT: &str = "upstream timeout";
+
+pub struct Manner {
+    pub settings: Clearance,
+    /// Off until the command says that standard output is the proxy's to write.
+    logs: AtomicBool,
+}
+
+/// A request's method and target as the client spelt them, for the log.
+struct Asked {
+    method: Method,
+    host: String,
+    port: u16,
+}
+
+impl Proxy {
+    /// Under clearance, prints its opening lines, and from now on a line for each decision.
+    pub fn log_as_clearance(&self, listener: impl fmt::Display) {
+        let Some(manner) = &self.clearance else { return };
+        let ports: Vec<_> = manner.settings.ports.iter().map(u16::to_string).collect();
+        manner.logs.store(true, Relaxed);
+        manner.log(&format!("clearance listening on http://{listener}"));
+        manner.log(&format!("allowed hosts: {}", manner.settings.hosts.join(", ")));
+        manner.log(&format!("allowed ports: {}", ports.join(",")));
+    }
+}
+
+impl Manner {
+    pub fn new(settings: Clearance) -> Box<Self> {
+        Box::new(Self { settings, logs: AtomicBool::new(false) })
+    }
+
+    /// Has `route` answer the request, and puts a refusal in clearance's words. One inside an
+    /// opened connection keeps standin's, which API clients show.
+    pub async fn answer<Next, F: Future<Output = (Response<Reply>, Option<Next>)>>(
+        &self,
+        proxy: &Proxy,
+        via: &Via,
+        mut request: Request<Incoming>,
+        route: impl FnOnce(Request<Incoming>) -> F,
+    ) -> (Response<Reply>, Option<Next>) {
+        let read = match via {
+            Via::Proxy => Asked::read(&request),
+            Via::Inside { target, .. } => Ok(Asked::new(request.method(), target)),
+            Via::Transparent { .. } => return route(request).await,
+        };
+        let malformed = |request: &Request<Incoming>, status, text: &str| {
+            let entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
+            let reply = Reply::stopped(&Failure::BadRequest.because(text), entry);
+            (reworded(reply, status, text), None)
+        };
+        let asked = match read {
+            Ok(asked) => asked,
+            Err(text) => return malformed(&request, StatusCode::BAD_REQUEST, text),
+        };
+        if let Some(target) = via.target() {
+            let (reply, next) = route(request).await;
+            if let Some(Stop::Refused(refusal)) = reply.extensions().get() {
+                self.denied(&asked.method, target, &refusal.message);
+            }
+            return (reply, next);
+        }
+        let Some(target) = asked.respell(request.uri_mut()) else {
+            self.log_denial(&asked, "empty or invalid host");
+            return malformed(&request, StatusCode::FORBIDDEN, "empty or invalid host");
+        };
+        let (reply, next) = route(request).await;
+        let Some(stop) = reply.extensions().get::<Stop>() else { return (reply, next) };
+        let (status, text) =
+            self.words(stop, &target).unwrap_or((reply.status(), stop.message().to_owned()));
+        if status == StatusCode::FORBIDDEN {
+            self.log_denial(&asked, &text);
+        }
+        (reworded(reply, status, &text), None)
+    }
+
+    /// The status and body with which clearance stops a request, where it has that reason too.
+    fn words(&self, stop: &Stop, target: &Authority) -> Option<(StatusCode, String)> {
+        let (host, port) = (target.host.as_str(), target.port);
+        let refused = |text| Some((StatusCode::FORBIDDEN, text));
+        let failed = |text: &str| Some((StatusCode::BAD_GATEWAY, text.to_owned()));
+        match stop {
+            Stop::Refused(refusal) => refused(match refusal.reason {
+                Reason::HostNotAllowed if !self.settings.ports.contains(&port) => {
+                    format!("port not allowed: {port}")
+                }
+                Reason::HostNotAllowed => format!("host not allowed: {host}"),
+                Reason::PrivateAddress if target.host.ip().is_some() => {
+                    format!("private IP blocked: {host}")
+                }
+                Reason::PrivateAddress => format!("no public address for {host}"),
+                _ => return None,
+            }),
+            Stop::Failed(Failure::Dns, _) => refused(format!("getaddrinfo ENOTFOUND {host}")),
+            // The dialer's message ends with the socket's error, as `Remembering` words it.
+            Stop::Failed(Failure::Connect, message) => failed(message.rsplit(": ").next()?),
+            Stop::Failed(Failure::ConnectTimeout, _) => failed(UPSTREAM_TIMEOUT),
+            Stop::Failed(..) => None,
+        }
+    }
+
+    /// Waits for the upstream's answer, which over plain HTTP must come before the idle timeout.
+    pub async fn forward(
+        &self,
+        method: &Method,
+        permit: &Permit<'_>,
+        sent: &Traffic,
+        answer: impl Future<Output = Result<Answered, Stop>>,
+    ) -> Result<Answered, Stop> {
+        let answered = tokio::select! {
+            answered = answer => answered?,
+            () = self.idle(|| sent.total()), if !permit.tls() => {
+                return Err(Failure::ConnectTimeout.because(UPSTREAM_TIMEOUT));
+            }
+        };
+        self.allowed(method, permit.target(), answered.address);
+        Ok(answered)
+    }
+
+    /// Returns when a count of bytes has stood still for the idle timeout.
+    pub async fn idle(&self, bytes: impl Fn() -> u64) {
+        let (mut counted, mut since) = (bytes(), Instant::now());
+        while since.elapsed() < self.settings.idle_timeout {
+            sleep(self.settings.idle_timeout / 8).await;
+            if bytes() != counted {
+                (counted, since) = (bytes(), Instant::now());
+            }
+        }
+    }
+
+    pub fn allowed(&self, method: &Method, target: &Authority, address: Option<IpAddr>) {
+        let (host, port) = (target.host.as_str(), target.port);
+        let method = shortened(method.as_str());
+        let address = address.map_or_else(|| "-".to_owned(), |address| address.to_string());
+        self.log(&format!("ALLOW method={method} host={host} port={port} address={address}"));
+    }
+
+    pub fn denied(&self, method: &Method, target: &Authority, reason: &str) {
+        self.log_denial(&Asked::new(method, target), reason);
+    }
+
+    fn log_denial(&self, Asked { method, host, port }: &Asked, reason: &str) {
+        let [method, host, reason] = [method.as_str(), host, reason].map(shortened);
+        self.log(&format!("DENY method={method} host={host} port={port} reason={reason}"));
+    }
+
+    fn log(&self, line: &str) {
+        if self.logs.load(Relaxed) {
+            let _ = io::stdout().write_all(format!("{}\n", Printable(line)).as_bytes());
+        }
+    }
+}
+
+impl Asked {
+    fn new(method: &Method, target: &Authority) -> Self {
+        Self { method: method.clone(), host: target.host.as_str().to_owned(), port: target.port }
+    }
+
+    /// Reads a request to the proxy itself. The error is the body of clearance's 400.
+    fn read(request: &Request<Incoming>) -> Result<Self, &'static str> {
+        let (method, uri) = (request.method().clone(), request.uri());
+        let authority = uri.authority().map_or("", |authority| authority.as_str());
+        let read = |authority: &str, default_port| {
+            let (host, port) = match authority.rsplit_once(':') {
+                Some((host, port)) if !port.contains(']') => (host, port.parse().ok()),
+                _ => (authority, default_port),
+            };
+            let host = host.strip_prefix('[').and_then(|h| h.strip_suffix(']')).unwrap_or(host);
+            let port = port.filter(|port| *port != 0 && !host.is_empty())?;
+            Some(Self { method: method.clone(), host: host.to_owned(), port })
+        };
+        match uri.scheme() {
+            scheme if method == Method::CONNECT => {
+                read(authority, None).filter(|_| scheme.is_none()).ok_or("Bad CONNECT target")
+            }
+            None => Err("HTTP proxy requests must use absolute URLs"),
+            Some(scheme) if *scheme != Scheme::HTTP => Err("Use CONNECT for HTTPS"),
+            Some(_) => {
+                read(authority.rsplit('@').next().unwrap_or(""), Some(80)).ok_or("Bad Request")
+            }
+        }
+    }
+
+    /// Rewrites the URL with the host as a browser reads it, so that `127.1` is judged, dialled and
+    /// sent as `127.0.0.1`.
+    fn respell(&self, uri: &mut Uri) -> Option<Authority> {
+        let host = match self.host.parse::<IpAddr>() {
+            Ok(ip) => ip.into(),
+            Err(_) if self.host.contains('%') => return None,
+            Err(_) => Host::parse(&url::Host::parse(&self.host).ok()?.to_string()).ok()?,
+        };
+        let target = Authority { host, port: self.port };
+        let spelt = match (uri.scheme(), self.port) {
+            (Some(_), 80) => target.host.to_string(),
+            _ => target.to_string(),
+        };
+        let mut parts = uri.clone().into_parts();
+        parts.authority = Some(spelt.parse().ok()?);
+        *uri = Uri::from_parts(parts).ok()?;
+        Some(target)
+    }
+}
+
+fn reworded(mut reply: Response<Reply>, status: StatusCode, text: &str) -> Response<Reply> {
+    *reply.status_mut() = status;
+    reply.extensions_mut().remove::<ReasonPhrase>();
+    reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    reply.body_mut().say(format!("{text}\n"));
+    reply
+}

@@ -1,0 +1,272 @@
+//! The one way to get leave for a request or a tunnel, and to keep it.
+//!
+//! [`Proxy::authorize`] never waits. Where it needs more of the body or a person's answer, it says
+//! so, and is called again from the top, so each decision rests on one policy.
+
+use std::{net::IpAddr, sync::Arc, time::Instant};
+
+use bytes::Bytes;
+use hyper::body::Body;
+use smallvec::SmallVec;
+
+use super::{Generation, approval::Ask};
+use crate::{
+    credential::swap::Plan,
+    inspect::{BodyStart, Finding, Findings, Request, Unread},
+    policy::{Action, Authority, BodySearch, Permit, Reason, Refusal, Verdict},
+    proxy::Proxy,
+    stop::Stop,
+    upstream::Upload,
+};
+
+/// A body that must be hashed to be signed is held in memory. Bedrock's largest is 25 MB.
+const MAX_SIGNED_BODY: usize = 32 << 20;
+/// While a request waits, its body is read up to this, because only reading shows that its client left.
+const MAX_WAITING_BODY: usize = 4 << 20;
+/// Up to this, a body is searched for a method before anything is sent. The rest is as it streams.
+const MAX_SEARCHED_AHEAD: usize = 1 << 20;
+
+/// What is known so far of one request or tunnel.
+#[derive(Clone)]
+pub struct Case {
+    pub target: Authority,
+    pub body: BodyStart,
+    pub findings: Findings,
+    is_approved: bool,
+    is_searched: bool,
+    /// It was let through before, and has been counted.
+    is_under_way: bool,
+}
+
+/// Proof that every check has passed. Forwarding takes one.
+pub struct Authorized<'g> {
+    pub generation: &'g Arc<Generation>,
+    pub permit: Permit<'g>,
+    pub plan: Plan<'g>,
+    /// Must be shown the rest of the body.
+    pub search: Option<Box<BodySearch>>,
+    _checked: (),
+}
+
+pub enum Halt {
+    Stop(Stop),
+    Wait(Need),
+}
+
+pub enum Need {
+    /// The body's end, or more bytes than this.
+    Body(usize),
+    Approval(Option<Arc<str>>),
+}
+
+impl Proxy {
+    /// A tunnel has no `request`.
+    pub fn authorize<'g>(
+        &self,
+        generation: &'g Arc<Generation>,
+        case: &mut Case,
+        request: Option<&Request>,
+    ) -> Result<Authorized<'g>, Halt> {
+        if !case.is_under_way {
+            self.check_in_service()?;
+        }
+        let action = request.map_or(Action::Tunnel, |sent| {
+            Action::request(&sent.head, sent.tls, sent.is_websocket)
+        });
+        let permit = match generation.policy.decide(&case.target, action) {
+            Verdict::Allow(permit) => permit,
+            Verdict::Ask(question) if case.is_approved => question.approved(),
+            Verdict::Ask(question) => {
+                // Nobody is asked about what an inspector would refuse.
+                if let Some(request) = request {
+                    case.findings.judge(question.limits(), request, &case.body)?;
+                    self.obey_cancellations(case);
+                }
+                return Err(Halt::Wait(Need::Approval(question.rule().cloned())));
+            }
+            Verdict::Deny(refusal) => return Err(refusal.into()),
+        };
+        let (mut plan, mut search) = (Plan::default(), None);
+        if let Some(request) = request {
+            plan = Plan::new(&permit, &request.head, generation.vault.placeholders())?;
+            let asking = case.findings.judge(permit.limits(), request, &case.body)?;
+            self.obey_cancellations(case);
+            if let Some(rule) = asking.filter(|_| !case.is_approved) {
+                return Err(Halt::Wait(Need::Approval(Some(rule.name.clone()))));
+            }
+            if plan.needs_body() && case.body.whole(MAX_SIGNED_BODY)?.is_none() {
+                let why = "a body over 32 MiB can be signed anew only if the client sends x-amz-content-sha256";
+                return Err(Reason::RequestNotAllowed.because(why).into());
+            }
+            if permit.rests_on_method() {
+                search = case.search_for_method(request)?;
+            }
+        }
+        if !case.is_under_way {
+            generation.rates.take(&generation.policy, permit.limits(), Instant::now)?;
+        }
+        Ok(Authorized { generation, permit, plan, search, _checked: () })
+    }
+
+    /// Dropping the future, as when the client leaves, withdraws a question.
+    pub async fn wait_for(
+        &self,
+        need: Need,
+        case: &mut Case,
+        request: Option<&Request>,
+        upload: &mut Upload,
+    ) -> Result<(), Stop> {
+        match need {
+            Need::Body(limit) => drop(upload.read_ahead(limit).await?),
+            Need::Approval(rule) => {
+                let ask = Ask {
+                    target: case.target.clone(),
+                    method: request.map_or("CONNECT", |sent| sent.head.method.as_str()).to_owned(),
+                    path: request.map(|sent| sent.head.uri.path().to_owned()),
+                    tool: case.findings.named(),
+                    rule: rule.map(|rule| rule.to_string()),
+                    ids: case.findings.iter().flat_map(Finding::ids).cloned().collect(),
+                };
+                tokio::select! {
+                    answer = self.approvals.ask(ask) => answer?,
+                    Err(stop) = upload.read_ahead(MAX_WAITING_BODY) => return Err(stop),
+                }
+                case.is_approved = true;
+            }
+        }
+        (case.body.bytes, case.body.is_whole) = (upload.ahead(), upload.is_whole());
+        Ok(())
+    }
+
+    fn obey_cancellations(&self, case: &Case) {
+        for id in case.findings.iter().flat_map(Finding::cancels) {
+            self.approvals.cancel(&case.target, id);
+        }
+    }
+}
+
+impl Case {
+    pub fn new(target: Authority, upload: &Upload) -> Self {
+        let (is_whole, declared) = (upload.is_whole(), upload.size_hint().exact());
+        Self {
+            target,
+            body: BodyStart { bytes: Bytes::new(), is_whole, declared },
+            findings: Findings::default(),
+            is_approved: false,
+            is_searched: false,
+            is_under_way: false,
+        }
+    }
+
+    fn search_for_method(&mut self, request: &Request) -> Result<Option<Box<BodySearch>>, Halt> {
+        let (head, body) = (&request.head, &self.body);
+        if body.declared == Some(0) || (self.is_under_way && self.is_searched) {
+            return Ok(None);
+        }
+        let Some(mut search) = BodySearch::new(&head.method, &head.headers)? else {
+            return Ok(None);
+        };
+        if self.is_under_way {
+            return Err(Halt::Wait(Need::Body(0)));
+        }
+        // JSON of no stated length may be a dialogue, whose next piece waits for a reply.
+        if search.is_form() || body.declared.is_some() {
+            body.whole(MAX_SEARCHED_AHEAD)?;
+        }
+        search.check(&body.bytes)?;
+        self.is_searched = true;
+        Ok((!body.is_whole).then(|| search.into()))
+    }
+}
+
+/// A tunnel, WebSocket or upload that was let through, and is judged again after each reload.
+pub struct UnderWay {
+    case: Case,
+    /// As it was before the swap.
+    request: Option<Request>,
+    /// The services whose secrets it was given.
+    services: SmallVec<[Arc<str>; 1]>,
+    /// Unknown until it is dialled, and where a corporate proxy does that.
+    pub address: Option<IpAddr>,
+    /// The policy that it last passed.
+    judged_by: std::sync::Weak<Generation>,
+}
+
+impl UnderWay {
+    pub fn new(authorized: &Authorized<'_>, case: &Case, request: Option<&Request>) -> Box<Self> {
+        let body = BodyStart { declared: case.body.declared, ..BodyStart::default() };
+        Box::new(Self {
+            case: Case { body, is_under_way: true, ..case.clone() },
+            request: request.cloned(),
+            services: authorized.plan.services(),
+            address: None,
+            judged_by: Arc::downgrade(authorized.generation),
+        })
+    }
+
+    pub fn target(&self) -> &Authority {
+        &self.case.target
+    }
+
+    /// Returns when a reload or the end of `--ttl` takes its leave away.
+    pub async fn withdrawn(mut self: Box<Self>, proxy: Arc<Proxy>) -> Stop {
+        let mut generations = proxy.generation.subscribe();
+        loop {
+            // The first time too, since a reload may have come during the dial.
+            if let Err(stop) = self.judge(&proxy, &generations.borrow_and_update()) {
+                return stop;
+            }
+            tokio::select! {
+                biased;
+                _ = generations.changed() => {}
+                () = proxy.expired() => return crate::proxy::expired(),
+            }
+        }
+    }
+
+    fn judge(&mut self, proxy: &Proxy, generation: &Arc<Generation>) -> Result<(), Stop> {
+        if self.judged_by.as_ptr() == Arc::as_ptr(generation) {
+            return Ok(());
+        }
+        self.judged_by = Arc::downgrade(generation);
+        let authorized = proxy.authorize(generation, &mut self.case, self.request.as_ref());
+        let target = &self.case.target;
+        let Authorized { permit, plan, .. } = authorized.map_err(|halt| match halt {
+            Halt::Stop(stop) => stop,
+            Halt::Wait(Need::Approval(_)) => {
+                Reason::NotApproved.because(format!("{target} now needs approval")).into()
+            }
+            Halt::Wait(Need::Body(_)) => Reason::AmbiguousRequest
+                .because(format!(
+                    "a new rule on {target} must read a body from its start: send it again"
+                ))
+                .into(),
+        })?;
+        if let Some(lost) = self.services.iter().find(|sent| !plan.services().contains(sent)) {
+            let why = format!("service `{lost}` no longer names {target}");
+            return Err(Reason::SecretUnavailable.because(why).into());
+        }
+        Ok(self.address.map_or(Ok(()), |address| permit.vet(address).map(drop))?)
+    }
+}
+
+impl From<Stop> for Halt {
+    fn from(stop: Stop) -> Self {
+        Self::Stop(stop)
+    }
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        Self::Stop(refusal.into())
+    }
+}
+
+impl From<Unread> for Halt {
+    fn from(unread: Unread) -> Self {
+        match unread {
+            Unread::Refused(refusal) => refusal.into(),
+            Unread::NeedsBody(limit) => Self::Wait(Need::Body(limit)),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Everything on the far side: the one dialer, the pool, and HTTP towards origins.
+
+mod bypass;
+mod corporate;
+mod dial;
+mod download;
+mod held;
+mod http1;
+mod http2;
+mod lookup;
+mod pool;
+mod pulse;
+mod upload;
+
+use std::{io, net::IpAddr, time::Duration};
+
+use http::Response;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
+
+pub use self::{
+    corporate::UpstreamProxy,
+    dial::{Dialer, Network},
+    download::Download,
+    pool::Pool,
+    upload::Upload,
+};
+use crate::{
+    http::wire::Wire,
+    policy::Authority,
+    stop::{Failure, Stop},
+};
+
+/// The size of a head, both ways. Large tokens exceed HTTP/2's customary 16 KiB.
+pub const MAX_HEAD: usize = 128 << 10;
+
+pub type Link = Either<Wire, Box<TlsStream<Wire>>>;
+
+pub struct Answered {
+    pub reply: Response<Download>,
+    /// After a WebSocket's 101: the connection.
+    pub switched: Option<Box<Switched>>,
+    /// Known for an HTTP/1 connection that we dialled ourselves.
+    pub address: Option<IpAddr>,
+}
+
+/// A connection that no longer speaks HTTP.
+pub type Switched = Either<Link, hyper_util::rt::TokioIo<hyper::upgrade::Upgraded>>;
+
+/// Why an attempt gave no reply.
+enum Setback {
+    /// The origin cannot have acted on the request, or may do so twice. The body is there if it
+    /// is still whole.
+    Retry(Rebuff, Option<Upload>, String),
+    Final(Stop),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rebuff {
+    /// The stream was refused, or the connection was lost.
+    Failed,
+    /// A GOAWAY turned away the first request of its connection.
+    FirstTurnedAway,
+    /// A GOAWAY turned away a later one, as is routine.
+    TurnedAway,
+    /// RFC 9113 7.
+    Http1Required,
+}
+
+fn failed(target: &Authority, cause: impl std::fmt::Display) -> Stop {
+    Failure::Upstream.because(format!("no reply from {target}: {cause}"))
+}
+
+/// Finds a peer that vanished, as after sleep or a change of network, in about half a minute.
+pub fn keep_alive(stream: &TcpStream) -> io::Result<()> {
+    let probes = TcpKeepalive::new()
+        .with_time(Duration::from_secs(15))
+        .with_interval(Duration::from_secs(5));
+    SockRef::from(stream).set_tcp_keepalive(&probes.with_retries(4))
+}
