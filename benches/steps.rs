@@ -5,12 +5,12 @@ use std::{hint::black_box, time::SystemTime};
 use bytes::Bytes;
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use http::{Request, request::Parts};
-use standin::internals::{Ca, Host, Leaves, Masker, Subject};
+use standin::internals::{Ca, Host, Leaves, LoadedPolicy, Masker};
 
 const SECRET: &str = "sk-benchmark-4f9c2b7e1a6d8035c9e2f47b1d6a3c58";
 
 /// Hosts, wildcards and paths on one host in equal parts, and credentials for hosts of their own.
-fn subject(rules: usize, credentials: usize) -> Subject {
+fn subject(rules: usize, credentials: usize) -> LoadedPolicy {
     let rule = |n| match n % 4 {
         0 => format!("  - host-{n}.example\n"),
         1 => format!("  - '*.host-{n}.example'\n"),
@@ -21,8 +21,10 @@ fn subject(rules: usize, credentials: usize) -> Subject {
         |n| format!("  - {{ service: s{n}, env: KEY_{n}, inject: [api-{n}.example] }}\n");
     let (allow, services): (String, String) =
         ((0..rules).map(rule).collect(), (0..credentials).map(credential).collect());
-    Subject::new(&format!("allow:\n{allow}credentials:\n{services}"), &|_| Some(SECRET.to_owned()))
-        .unwrap()
+    LoadedPolicy::new(&format!("allow:\n{allow}credentials:\n{services}"), &|_| {
+        Some(SECRET.to_owned())
+    })
+    .unwrap()
 }
 
 fn head(url: &str, key: &str) -> Parts {

@@ -19,7 +19,7 @@ pub use self::{
     location::{FILE_SUFFIX, MAX_SECRET, checked},
     mint::Minting,
     placeholder::{Placeholders, Seed},
-    vault::{Keeper, Missing, Vault},
+    vault::{Missing, Vault, VaultSettings},
 };
 
 /// Why a secret cannot be had. It never holds the secret, nor what a failing source printed.

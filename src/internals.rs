@@ -13,29 +13,30 @@ pub use crate::{
     tls::{Ca, Leaves},
 };
 use crate::{
-    credential::{Keeper, Seed, Vault, swap::Plan},
+    credential::{Seed, Vault, VaultSettings, swap::SwapPlan},
     environment::Variables,
     policy::{Action, Authority, Permit, Policy, Verdict},
     source::{Draft, Selection},
 };
 
 /// A policy and its secrets, with no proxy around them.
-pub struct Subject {
+pub struct LoadedPolicy {
     policy: Policy,
     vault: Vault,
 }
 
-impl Subject {
+impl LoadedPolicy {
     /// Every secret must be in `variables`.
     pub fn new(yaml: &str, variables: Variables<'_>) -> Option<Self> {
         let draft = Draft::from_text("policy", yaml, variables);
         draft.problems.check().ok()?;
-        let mut terms = draft.terms(&Selection::default());
-        let keeper = Keeper { seed: Seed(Default::default()), on_masked: Arc::new(|_| {}) };
-        let opened = Vault::open(&keeper, &mut terms.credentials, variables, None);
+        let mut spec = draft.spec(&Selection::default());
+        let vault_settings =
+            VaultSettings { seed: Seed(Default::default()), on_masked: Arc::new(|_| {}) };
+        let opened = Vault::open(&vault_settings, &mut spec.credentials, variables, None);
         let (vault, _) =
             tokio::runtime::Builder::new_current_thread().build().ok()?.block_on(opened);
-        Some(Self { policy: Policy::new(terms), vault })
+        Some(Self { policy: Policy::new(spec), vault })
     }
 
     pub fn placeholder(&self, position: usize) -> &str {
@@ -55,7 +56,7 @@ impl Subject {
 
     /// The head as it would go upstream, unless it is refused.
     pub fn swap(&self, permit: &Permit<'_>, mut head: Parts) -> Option<Parts> {
-        let plan = Plan::new(permit, &head, self.vault.placeholders()).ok()?;
+        let plan = SwapPlan::new(permit, &head, self.vault.placeholders()).ok()?;
         let no_minting = |_| unreachable!("secrets from variables are not minted");
         plan.apply(&mut head, &[], &self.vault, &no_minting).now_or_never()?.ok()?;
         Some(head)
@@ -65,3 +66,6 @@ impl Subject {
         self.vault.mask(permit).map(Masker::new)
     }
 }
+
+/// The name under which it was released.
+pub type Subject = LoadedPolicy;

@@ -23,7 +23,8 @@ use ipnet::IpNet;
 pub use self::{
     address::{Vetted, is_public, parse_network},
     credential::{
-        AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant, Source,
+        AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant,
+        SecretSource,
     },
     host::{Authority, Host},
     names::{NameRules, Protocol},
@@ -42,7 +43,7 @@ pub const HOST_LOOPBACK: &str = "host.standin.internal";
 
 /// Everything that a policy says, before it is indexed.
 #[derive(Debug, Default, Clone)]
-pub struct Terms {
+pub struct PolicySpec {
     pub rules: Vec<Rule>,
     pub credentials: Vec<Credential>,
     pub allow_private: Vec<IpNet>,
@@ -56,27 +57,27 @@ pub struct Terms {
 
 #[derive(Debug)]
 pub struct Policy {
-    terms: Terms,
+    spec: PolicySpec,
     /// How many of `terms.rules` were written as rules. The rest stand for `inject` entries.
     written: usize,
     index: index::Index,
 }
 
 impl Policy {
-    pub fn new(mut terms: Terms) -> Self {
-        let written = terms.rules.len();
-        let injects = terms.credentials.iter().flat_map(|credential| &credential.inject);
-        terms.rules.extend(injects.filter_map(Inject::implied_rule));
-        let index = index::Index::new(&terms.rules, &terms.credentials);
-        Self { terms, written, index }
+    pub fn new(mut spec: PolicySpec) -> Self {
+        let written = spec.rules.len();
+        let injects = spec.credentials.iter().flat_map(|credential| &credential.inject);
+        spec.rules.extend(injects.filter_map(Inject::implied_rule));
+        let index = index::Index::new(&spec.rules, &spec.credentials);
+        Self { spec, written, index }
     }
 
-    pub fn terms(&self) -> &Terms {
-        &self.terms
+    pub fn spec(&self) -> &PolicySpec {
+        &self.spec
     }
 
     pub fn rules(&self) -> &[Rule] {
-        &self.terms.rules
+        &self.spec.rules
     }
 
     /// Whether some request may wait for a person.
@@ -84,10 +85,10 @@ impl Policy {
         let asks = |rule: &Rule| {
             rule.effect == Effect::Ask || rule.name_rules.iter().any(|names| names.may_ask())
         };
-        self.terms.ask_unlisted || self.rules().iter().any(asks)
+        self.spec.ask_unlisted || self.rules().iter().any(asks)
     }
 
     pub fn written_rules(&self) -> &[Rule] {
-        &self.terms.rules[..self.written]
+        &self.spec.rules[..self.written]
     }
 }

@@ -47,7 +47,7 @@ pub struct Proxy {
     pub approvals: Approvals,
     /// The addresses that it serves, for `check` to tell from those of another program.
     pub listening: Mutex<Vec<String>>,
-    pub clearance: Option<Box<imitation::Manner>>,
+    pub clearance: Option<Box<imitation::Imitation>>,
     /// Cancelled to take no more work.
     draining: CancellationToken,
     connections: TaskTracker,
@@ -79,7 +79,7 @@ impl Generation {
 
 impl Proxy {
     pub fn new(mut setup: Setup, generation: Arc<Generation>) -> Arc<Self> {
-        let clearance = generation.policy.terms().clearance.clone();
+        let clearance = generation.policy.spec().clearance.clone();
         if let Some(ttl) = clearance.as_ref().map(|settings| settings.dns_ttl) {
             setup.dialer = setup.dialer.through(|network| Remembering::around(network, ttl));
         }
@@ -88,7 +88,7 @@ impl Proxy {
             generation: watch::Sender::new(generation.clone()),
             approvals: Approvals::default(),
             listening: Mutex::default(),
-            clearance: clearance.map(imitation::Manner::new),
+            clearance: clearance.map(imitation::Imitation::new),
             draining: CancellationToken::new(),
             connections: TaskTracker::new(),
         };
@@ -102,7 +102,7 @@ impl Proxy {
 
     /// The next request on any connection gets the new policy, and open tunnels are judged anew.
     pub fn replace(&self, generation: Arc<Generation>) {
-        for credential in generation.policy.terms().credentials.iter().filter(|c| c.is_usable()) {
+        for credential in generation.policy.spec().credentials.iter().filter(|c| c.is_usable()) {
             self.reporter().metrics.announce(&credential.service);
         }
         self.generation.send_replace(generation);

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use self::{
     audit::{Audit, AuditTarget},
-    entry::{Entry, MAX_TEXT, Traffic, shortened},
+    entry::{AuditEntry, MAX_TEXT, Traffic, shortened},
     line::{Decision, Line},
     metrics::Metrics,
     notices::{Notice, Notices},

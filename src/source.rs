@@ -30,7 +30,7 @@ use crate::{
     compat::clearance::{settings::Clearance, variables},
     disk,
     environment::Variables,
-    policy::{Credential, Effect, HostPattern, Ports, Rule, Source, Terms},
+    policy::{Credential, Effect, HostPattern, PolicySpec, Ports, Rule, SecretSource},
 };
 
 pub const MAX_FILE_SIZE: u64 = 4 << 20;
@@ -116,7 +116,7 @@ pub struct Draft {
     /// The variables of every credential that was read, kept or not.
     pub secret_variables: Vec<String>,
     /// Their sources, likewise.
-    pub sources: Vec<Source>,
+    pub sources: Vec<SecretSource>,
     /// The variables that hosts are filled in from.
     pub host_variables: Vec<Placed<String>>,
     /// The top of each kit that was read.
@@ -163,8 +163,8 @@ impl Draft {
     }
 
     /// What the draft says. Check its problems before acting on this.
-    pub fn terms(&self, selection: &Selection) -> Terms {
-        Terms {
+    pub fn spec(&self, selection: &Selection) -> PolicySpec {
+        PolicySpec {
             rules: self.rules.iter().map(|rule| rule.item.clone()).collect(),
             credentials: self.credentials.iter().map(|placed| placed.item.clone()).collect(),
             allow_private: self.allow_private.clone(),
@@ -327,7 +327,7 @@ pub fn words(listed: &str) -> impl Iterator<Item = &str> {
 }
 
 fn secret_variables(credential: &Credential) -> Vec<String> {
-    let client = credential.client_secret().map(Source::variables).unwrap_or_default();
+    let client = credential.client_secret().map(SecretSource::variables).unwrap_or_default();
     [credential.source.variables(), credential.env.clone(), client].concat()
 }
 

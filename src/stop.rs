@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{
     policy::{Reason, Refusal},
-    report::{Decision, Entry},
+    report::{AuditEntry, Decision},
 };
 
 /// On every reply that standin makes itself, and on none from an origin.
@@ -158,7 +158,7 @@ impl Stop {
         }
     }
 
-    pub fn record(&self, entry: &mut Entry) {
+    pub fn record(&self, entry: &mut AuditEntry) {
         match self {
             Self::Refused(refusal) => {
                 entry.rule.clone_from(&refusal.rule);
@@ -178,7 +178,7 @@ impl Stop {
     ///
     /// Clients each show a different part of an error, so the reason is in all of them: the status
     /// line, npm's notice, and twice in a JSON body that is labelled as text, or git would drop it.
-    pub fn answer(&self, entry: &mut Entry) -> Response<Bytes> {
+    pub fn answer(&self, entry: &mut AuditEntry) -> Response<Bytes> {
         self.record(entry);
         let (code, status) = (self.code(), self.status());
         entry.status = Some(status);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::start;
 use crate::{
-    credential::{FILE_SUFFIX, Keeper, Missing, Seed, Vault},
+    credential::{FILE_SUFFIX, Missing, Seed, Vault, VaultSettings},
     environment,
-    policy::{Credential, Policy, Terms},
+    policy::{Credential, Policy, PolicySpec},
     source::{AUTO, Draft, Need, Place, Placed, Problems, Selection},
     tenant::Generation,
 };
@@ -17,31 +17,34 @@ pub struct Loaded {
     pub draft: Draft,
 }
 
-pub async fn load(selection: &Selection, keeper: &Keeper) -> Result<Loaded, Problems> {
-    finish(Draft::load(selection, &environment::var), selection, keeper).await
+pub async fn load(
+    selection: &Selection,
+    vault_settings: &VaultSettings,
+) -> Result<Loaded, Problems> {
+    finish(Draft::load(selection, &environment::var), selection, vault_settings).await
 }
 
 pub async fn finish(
     mut draft: Draft,
     selection: &Selection,
-    keeper: &Keeper,
+    vault_settings: &VaultSettings,
 ) -> Result<Loaded, Problems> {
     draft.problems.check()?;
-    let (terms, vault) = open_secrets(&mut draft, selection, keeper, None).await;
+    let (spec, vault) = open_secrets(&mut draft, selection, vault_settings, None).await;
     draft.problems.check()?;
-    Ok(Loaded { generation: Generation::new(Policy::new(terms), vault), draft })
+    Ok(Loaded { generation: Generation::new(Policy::new(spec), vault), draft })
 }
 
 /// Reads the draft's secrets, and adds a problem to it for each that it cannot do without.
 pub async fn open_secrets(
     draft: &mut Draft,
     selection: &Selection,
-    keeper: &Keeper,
+    vault_settings: &VaultSettings,
     previous: Option<&Vault>,
-) -> (Terms, Vault) {
-    let mut terms = draft.terms(selection);
+) -> (PolicySpec, Vault) {
+    let mut spec = draft.spec(selection);
     let (vault, missing) =
-        Vault::open(keeper, &mut terms.credentials, &environment::var, previous).await;
+        Vault::open(vault_settings, &mut spec.credentials, &environment::var, previous).await;
     for Missing { position, fix, is_invalid } in &missing {
         let placed = &draft.credentials[*position];
         if *is_invalid || !placed.item.optional {
@@ -51,11 +54,11 @@ pub async fn open_secrets(
             );
         }
     }
-    for (name, _) in terms.sandbox_env.iter().filter(|(_, v)| vault.has_secret_in(v.as_bytes())) {
+    for (name, _) in spec.sandbox_env.iter().filter(|(_, v)| vault.has_secret_in(v.as_bytes())) {
         let message = "it holds a real secret, and the sandbox would get it: take it out of `sandbox_env` and of hosts";
         draft.problems.error(&Place::option(&format!("variable {name}")), message);
     }
-    check_needs(draft, &terms, &missing);
+    check_needs(draft, &spec, &missing);
     report_withheld(draft);
     for (credential, variable) in &draft.left_out {
         if let Some(key) = credential.env.iter().find(|name| environment::var(name).is_some()) {
@@ -66,37 +69,40 @@ pub async fn open_secrets(
             );
         }
     }
-    (terms, vault)
+    (spec, vault)
 }
 
 /// The terms as they would be with every named secret present. Only the keys of `auto` are looked
 /// for, because they decide what that policy is.
-pub async fn assume_secrets(draft: &mut Draft, selection: &Selection) -> Result<Terms, Problems> {
+pub async fn assume_secrets(
+    draft: &mut Draft,
+    selection: &Selection,
+) -> Result<PolicySpec, Problems> {
     draft.problems.check()?;
-    let mut terms = draft.terms(selection);
+    let mut spec = draft.spec(selection);
     let (auto, named): (Vec<_>, Vec<_>) =
         draft.needs.drain(..).partition(|need| need.policy == AUTO);
     let has =
         |needs: &[Need], c: &Credential| needs.iter().any(|n| n.services.contains(&c.service));
     let (mut sought, assumed): (Vec<_>, Vec<_>) =
-        terms.credentials.into_iter().partition(|c| has(&auto, c) && !has(&named, c));
-    let keeper = start::keeper(Seed::random(), &Arc::default());
-    Vault::open(&keeper, &mut sought, &environment::var, None).await;
-    terms.credentials = [sought, assumed].concat();
+        spec.credentials.into_iter().partition(|c| has(&auto, c) && !has(&named, c));
+    let vault_settings = start::vault_settings(Seed::random(), &Arc::default());
+    Vault::open(&vault_settings, &mut sought, &environment::var, None).await;
+    spec.credentials = [sought, assumed].concat();
     draft.needs = auto;
-    check_needs(draft, &terms, &[]);
-    draft.problems.check().map(|()| terms)
+    check_needs(draft, &spec, &[]);
+    draft.problems.check().map(|()| spec)
 }
 
 /// A secret that is there but invalid has its own error already.
-fn check_needs(draft: &mut Draft, terms: &Terms, missing: &[Missing]) {
+fn check_needs(draft: &mut Draft, spec: &PolicySpec, missing: &[Missing]) {
     let is_found = |(position, credential): &(usize, &Credential)| {
         credential.is_usable() || missing.iter().any(|m| m.position == *position && m.is_invalid)
     };
-    let found: Vec<_> = terms.credentials.iter().enumerate().filter(is_found).collect();
+    let found: Vec<_> = spec.credentials.iter().enumerate().filter(is_found).collect();
     for need in &draft.needs {
         if !found.iter().any(|(_, credential)| need.services.contains(&credential.service)) {
-            let message = unmet(need, terms, draft);
+            let message = unmet(need, spec, draft);
             draft.problems.error(&Place::option(&format!("policy {}", need.policy)), message);
         }
     }
@@ -128,9 +134,9 @@ fn report_withheld(draft: &mut Draft) {
     }
 }
 
-fn unmet(need: &Need, terms: &Terms, draft: &Draft) -> String {
+fn unmet(need: &Need, spec: &PolicySpec, draft: &Draft) -> String {
     let kept =
-        terms.credentials.iter().filter(|credential| need.services.contains(&credential.service));
+        spec.credentials.iter().filter(|credential| need.services.contains(&credential.service));
     let left_out =
         draft.left_out.iter().filter(|(credential, _)| need.services.contains(&credential.service));
     let mut names: Vec<_> =

@@ -22,7 +22,7 @@ use super::{
     start,
 };
 use crate::{
-    credential::{self, Keeper, Vault},
+    credential::{self, Vault, VaultSettings},
     disk, environment,
     report::Metrics,
     sandbox::share::Share,
@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Outcome {
 /// Everything that can be wrong with the options, found before anything listens.
 pub struct Prepared {
     pub state: State,
-    pub keeper: Keeper,
+    pub vault_settings: VaultSettings,
     pub loaded: Loaded,
     pub ca: Ca,
     pub roots: Roots,
@@ -61,8 +61,8 @@ impl Prepared {
         draft.problems.check()?;
         let state = State::open(&args.folder.state()?)?;
         let state_lock = Lock::take(state.path())?;
-        let keeper = start::keeper(state.seed(&state_lock)?, metrics);
-        let loaded = load::finish(draft, &args.selection, &keeper).await?;
+        let vault_settings = start::vault_settings(state.seed(&state_lock)?, metrics);
+        let loaded = load::finish(draft, &args.selection, &vault_settings).await?;
         loaded.draft.problems.first_lines().for_each(|line| tracing::warn!("warning: {line}"));
         loaded.draft.notes.first_lines().for_each(|line| tracing::info!("note: {line}"));
         let client_token = client_token(args)?;
@@ -75,7 +75,7 @@ impl Prepared {
             .map_err(|error| Failure::new(format!("cannot use {}: {error}", wanted.display())))?;
         check_apart(args, state.path(), &loaded.generation.vault, &share_folder)?;
         let locks = [state_lock, Lock::take(&share_folder)?];
-        Ok(Self { state, keeper, loaded, ca, roots, client_token, share_folder, locks })
+        Ok(Self { state, vault_settings, loaded, ca, roots, client_token, share_folder, locks })
     }
 
     pub fn write_share(&self, args: &Args, addresses: &[Address]) -> Result<Share, Failure> {

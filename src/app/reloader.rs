@@ -14,7 +14,7 @@ use tokio::{signal::unix::Signal, sync::mpsc, task::spawn_blocking};
 use self::reach::Reach;
 use super::{Failure, control::ReloadRequest, load, prepare, serve::Args};
 use crate::{
-    credential::Keeper,
+    credential::VaultSettings,
     disk, environment,
     policy::Policy,
     proxy::Proxy,
@@ -27,7 +27,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 
 pub struct Reloader {
     args: Args,
-    keeper: Keeper,
+    vault_settings: VaultSettings,
     share: Share,
     proxy: Arc<Proxy>,
     reach: Reach,
@@ -35,9 +35,15 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    pub fn new(args: Args, keeper: Keeper, share: Share, draft: Draft, proxy: Arc<Proxy>) -> Self {
+    pub fn new(
+        args: Args,
+        vault_settings: VaultSettings,
+        share: Share,
+        draft: Draft,
+        proxy: Arc<Proxy>,
+    ) -> Self {
         let files = draft.files.iter().chain(&args.client_token_file).cloned().collect();
-        Self { args, keeper, share, proxy, reach: Reach::of(&draft), files }
+        Self { args, vault_settings, share, proxy, reach: Reach::of(&draft), files }
     }
 
     pub fn run(
@@ -95,10 +101,11 @@ impl Reloader {
         let mut notices = self.reach.check(&mut draft, is_asked_for);
         draft.problems.check()?;
         let (current, selection) = (self.proxy.generation(), &self.args.selection);
-        let (terms, vault) =
-            load::open_secrets(&mut draft, selection, &self.keeper, Some(&current.vault)).await;
+        let (spec, vault) =
+            load::open_secrets(&mut draft, selection, &self.vault_settings, Some(&current.vault))
+                .await;
         draft.problems.check()?;
-        let (policy, token) = (Policy::new(terms), prepare::client_token(&self.args)?);
+        let (policy, token) = (Policy::new(spec), prepare::client_token(&self.args)?);
         self.args.check_exposure(&policy)?;
 
         // Nothing from here on may fail the reload: a full disk must not keep a host allowed.

@@ -56,7 +56,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     show: Vec<PathBuf>,
 
-    /// Offer the sandbox's server on this port of the host's loopback
+    /// HopFeatures the sandbox's server on this port of the host's loopback
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     publish: Vec<u16>,
 
@@ -123,7 +123,8 @@ async fn launch(
     begun: &mut Option<(Run, Arc<Reporter>)>,
 ) -> Result<Result<Ending, sandbox::Error>, Failure> {
     let metrics = Arc::default();
-    let loaded = load::load(&args.selection, &start::keeper(Seed::random(), &metrics)).await?;
+    let loaded =
+        load::load(&args.selection, &start::vault_settings(Seed::random(), &metrics)).await?;
     loaded.draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
     args.check(&loaded.generation.vault)?;
     let ca = args.proxy.own_ca()?.map_or_else(new_ca, Ok)?;

@@ -92,7 +92,7 @@ fn proxy_url(typed: &str) -> Result<Url, &'static str> {
 
 impl Args {
     pub fn addresses(&self, policy: &Policy) -> Vec<Address> {
-        match &policy.terms().clearance {
+        match &policy.spec().clearance {
             _ if !self.listen.is_empty() => self.listen.clone(),
             Some(clearance) => vec![Address::Tcp(clearance.listen)],
             None => vec![Address::Tcp(DEFAULT_ADDRESS)],
@@ -107,7 +107,7 @@ impl Args {
     /// Whoever reaches the proxy can use an `always` secret, or any whose placeholder they have seen.
     pub fn check_exposure(&self, policy: &Policy) -> Result<(), Failure> {
         let is_guarded = !self.allow_from.is_empty() || self.client_token_file.is_some();
-        let has_secrets = policy.terms().credentials.iter().any(Credential::is_usable);
+        let has_secrets = policy.spec().credentials.iter().any(Credential::is_usable);
         let addresses = self.addresses(policy);
         let mut exposed = addresses
             .iter()
@@ -143,7 +143,8 @@ async fn serve(args: Args, kept_reporter: &mut Option<Arc<Reporter>>) -> Outcome
     let addresses: Vec<_> = claimed.iter().map(|claimed| claimed.address.clone()).collect();
     let share = prepared.write_share(&args, &addresses)?;
 
-    let Prepared { state, keeper, loaded, ca, roots, client_token, locks: _locks, .. } = prepared;
+    let Prepared { state, vault_settings, loaded, ca, roots, client_token, locks: _locks, .. } =
+        prepared;
     let access = Access::new(args.allow_from.clone(), client_token);
     let reporter = kept_reporter.insert(args.proxy.reporter(state.path(), metrics)?).clone();
     let summary =
@@ -167,7 +168,7 @@ async fn serve(args: Args, kept_reporter: &mut Option<Arc<Reporter>>) -> Outcome
     let (reload_requests, requested) = mpsc::channel(1);
     control::serve(&proxy, state.path(), reload_requests)?;
     let script = share.folder.join("env.sh").display().to_string();
-    let reloader = Reloader::new(args.clone(), keeper, share, loaded.draft, proxy.clone());
+    let reloader = Reloader::new(args.clone(), vault_settings, share, loaded.draft, proxy.clone());
     tokio::spawn(reloader.run(signal(SignalKind::hangup())?, requested));
 
     let mut accepting = JoinSet::new();

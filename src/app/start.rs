@@ -15,7 +15,7 @@ use super::{
     options::ProxyOptions,
 };
 use crate::{
-    credential::{Keeper, Seed},
+    credential::{Seed, VaultSettings},
     disk, environment,
     proxy::{Access, Proxy, Setup, health},
     report::{Audit, AuditTarget, Metrics, Reporter},
@@ -27,9 +27,9 @@ use crate::{
 
 const MAX_PEM: u64 = 1 << 20;
 
-pub fn keeper(seed: Seed, metrics: &Arc<Metrics>) -> Keeper {
+pub fn vault_settings(seed: Seed, metrics: &Arc<Metrics>) -> VaultSettings {
     let metrics = metrics.clone();
-    Keeper {
+    VaultSettings {
         seed,
         on_masked: Arc::new(move |service| metrics.masked.with_label_values(&[service]).inc()),
     }

@@ -11,10 +11,10 @@ use crate::{
 
 /// Each list shows at most `most` items.
 pub fn lines(policy: &Policy, vault: &Vault, most: usize) -> Vec<String> {
-    let terms = policy.terms();
+    let spec = policy.spec();
     let mut lines = Vec::new();
-    for (position, credential) in terms.credentials.iter().enumerate() {
-        let Some(origin) = vault.origin(position) else { continue };
+    for (position, credential) in spec.credentials.iter().enumerate() {
+        let Some(location) = vault.location(position) else { continue };
         let usable = || credential.inject.iter().filter(|inject| inject.unavailable.is_none());
         let whole_hosts: Vec<_> = usable()
             .filter(|inject| !inject.scope.is_bounded())
@@ -24,7 +24,7 @@ pub fn lines(policy: &Policy, vault: &Vault, most: usize) -> Vec<String> {
             !inject.scope.is_bounded() || !whole_hosts.contains(&&inject.scope.host)
         });
         let hosts = listed(widest.map(|inject| inject.scope.to_string()), most);
-        lines.push(format!("secret {} (from {origin}) goes to {hosts}", credential.service));
+        lines.push(format!("secret {} (from {location}) goes to {hosts}", credential.service));
     }
     for (effect, verb) in
         [(Effect::Allow, "allows"), (Effect::Ask, "asks about"), (Effect::Deny, "denies")]
@@ -38,19 +38,18 @@ pub fn lines(policy: &Policy, vault: &Vault, most: usize) -> Vec<String> {
         );
         lines.extend((!scopes.is_empty()).then(|| format!("{verb} {scopes}")));
     }
-    if !terms.allow_private.is_empty() {
+    if !spec.allow_private.is_empty() {
         lines.push(format!(
             "allowed hosts may lead to {}",
-            listed(terms.allow_private.iter().map(ToString::to_string), most)
+            listed(spec.allow_private.iter().map(ToString::to_string), most)
         ));
     }
-    lines.extend(
-        terms
-            .read_only
-            .then(|| "read-only: refuses all but GET, HEAD, OPTIONS and `safe` entries".to_owned()),
-    );
+    lines
+        .extend(spec.read_only.then(|| {
+            "read-only: refuses all but GET, HEAD, OPTIONS and `safe` entries".to_owned()
+        }));
     lines.push(
-        if terms.ask_unlisted { "asks about any other host" } else { "refuses everything else" }
+        if spec.ask_unlisted { "asks about any other host" } else { "refuses everything else" }
             .to_owned(),
     );
     lines.iter().map(|line| Printable(line).to_string()).collect()
@@ -58,17 +57,16 @@ pub fn lines(policy: &Policy, vault: &Vault, most: usize) -> Vec<String> {
 
 /// The secrets that go nowhere and why, and the sandbox's other variables.
 pub fn details(policy: &Policy, draft: &Draft) -> Vec<String> {
-    let terms = policy.terms();
-    let unused =
-        terms.credentials.iter().filter(|c| c.optional && !c.is_usable()).filter_map(|c| {
-            let fixes = c.inject.iter().filter_map(|inject| inject.unavailable.as_deref());
-            Some((&c.service, fixes.min_by_key(|fix| fix.len())?.to_owned()))
-        });
+    let spec = policy.spec();
+    let unused = spec.credentials.iter().filter(|c| c.optional && !c.is_usable()).filter_map(|c| {
+        let fixes = c.inject.iter().filter_map(|inject| inject.unavailable.as_deref());
+        Some((&c.service, fixes.min_by_key(|fix| fix.len())?.to_owned()))
+    });
     let waiting = draft.left_out.iter().map(|(c, host)| (&c.service, format!("export {host}")));
     let mut lines: Vec<_> = (unused.chain(waiting))
         .map(|(service, fix)| format!("secret {service} is left out: {fix}"))
         .collect();
-    let names = listed(terms.sandbox_env.keys().cloned(), usize::MAX);
+    let names = listed(spec.sandbox_env.keys().cloned(), usize::MAX);
     lines.extend((!names.is_empty()).then(|| format!("sets in the sandbox: {names}")));
     lines.iter().map(|line| Printable(line).to_string()).collect()
 }

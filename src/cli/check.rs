@@ -74,15 +74,16 @@ async fn examine(args: &serve::Args) -> Vec<(Kind, String)> {
     let mut draft = Draft::load(&args.selection, &environment::var);
     // What a policy with a mistake seems to allow is not what its writer meant.
     let is_whole = draft.problems.errors().count() == 0;
-    let keeper = start::keeper(Seed::random(), &Arc::default());
-    let (terms, vault) = load::open_secrets(&mut draft, &args.selection, &keeper, None).await;
-    for (placed, opened) in draft.credentials.iter_mut().zip(&terms.credentials) {
+    let vault_settings = start::vault_settings(Seed::random(), &Arc::default());
+    let (spec, vault) =
+        load::open_secrets(&mut draft, &args.selection, &vault_settings, None).await;
+    for (placed, opened) in draft.credentials.iter_mut().zip(&spec.credentials) {
         if opened.optional {
             placed.item.inject.clone_from(&opened.inject);
         }
     }
     lint::find(&mut draft);
-    let policy = Policy::new(terms);
+    let policy = Policy::new(spec);
 
     let mut findings = Vec::new();
     if is_whole {

@@ -43,11 +43,11 @@ impl<T> Lease<T> {
 }
 
 pub struct Cached<T> {
-    entry: RwLock<Option<Entry<T>>>,
+    entry: RwLock<Option<Kept<T>>>,
     fetching: Arc<tokio::sync::Mutex<()>>,
 }
 
-struct Entry<T> {
+struct Kept<T> {
     lease: Lease<Result<Arc<T>, Unavailable>>,
     fetched: SystemTime,
 }
@@ -60,7 +60,7 @@ impl<T: Send + Sync + 'static> Cached<T> {
     /// The outcome of the last fetch, unless another is due.
     pub fn fresh(&self, now: SystemTime) -> Option<Result<Arc<T>, Unavailable>> {
         let entry = self.entry.read();
-        let Entry { lease, fetched } = entry.as_ref()?;
+        let Kept { lease, fetched } = entry.as_ref()?;
         lease.due.is_none_or(|due| (*fetched..due).contains(&now)).then(|| lease.value.clone())
     }
 
@@ -134,7 +134,7 @@ impl<T: Send + Sync + 'static> Cached<T> {
             }
             (Err(cause), _) => Lease { value: Err(cause), due: Some(soon), expires: None },
         };
-        entry.insert(Entry { lease, fetched: now }).lease.value.clone()
+        entry.insert(Kept { lease, fetched: now }).lease.value.clone()
     }
 }
 

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     disk,
     environment::Variables,
-    policy::{AWS_VARIABLES, Credential, Kind, Source},
+    policy::{AWS_VARIABLES, Credential, Kind, SecretSource},
 };
 
 pub const MAX_SECRET: usize = 64 << 10;
@@ -68,7 +68,7 @@ impl Material {
 }
 
 #[derive(Clone)]
-pub enum Origin {
+pub enum Location {
     /// Read at start, since a process's variables do not change.
     Variable {
         name: String,
@@ -102,9 +102,9 @@ impl From<ReadError> for Unavailable {
     }
 }
 
-impl Origin {
+impl Location {
     pub fn find(
-        source: &Source,
+        source: &SecretSource,
         credential: &Credential,
         variables: Variables<'_>,
     ) -> Result<Self, ReadError> {
@@ -122,24 +122,24 @@ impl Origin {
             }))
         };
         match source {
-            Source::Default { variables: names } => (names.iter())
+            SecretSource::Default { variables: names } => (names.iter())
                 .find_map(|name| from_variable(name).or_else(|| from_named_file(name)))
                 .unwrap_or_else(|| {
                     let (service, account) =
                         (keychain::SERVICE.to_owned(), credential.service.to_string());
                     Ok(Self::Keychain { service, account })
                 }),
-            Source::Env(name) => {
+            SecretSource::Env(name) => {
                 from_variable(name).unwrap_or_else(|| Err(absent(format!("export {name}"))))
             }
-            Source::File(path) => Ok(Self::File(path.clone())),
-            Source::Command { argv, refresh } => {
+            SecretSource::File(path) => Ok(Self::File(path.clone())),
+            SecretSource::Command { argv, refresh } => {
                 Ok(Self::Command { argv: argv.clone(), refresh: *refresh })
             }
-            Source::Keyring { service, account } => {
+            SecretSource::Keyring { service, account } => {
                 Ok(Self::Keychain { service: service.clone(), account: account.clone() })
             }
-            Source::AwsVariables => aws_variables(variables),
+            SecretSource::AwsVariables => aws_variables(variables),
         }
     }
 
@@ -175,7 +175,7 @@ impl Origin {
     }
 }
 
-impl std::fmt::Display for Origin {
+impl std::fmt::Display for Location {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Variable { name, .. } => f.write_str(name),
@@ -226,7 +226,7 @@ fn read_file(path: PathBuf) -> Result<(Zeroizing<String>, Option<Duration>), Rea
     Ok((Zeroizing::new(text), path.is_file().then_some(FILE_INTERVAL)))
 }
 
-fn aws_variables(variables: Variables<'_>) -> Result<Origin, ReadError> {
+fn aws_variables(variables: Variables<'_>) -> Result<Location, ReadError> {
     let [id, key, token] = AWS_VARIABLES.map(|name| {
         let text = variables(name).map(Zeroizing::new);
         // Scripts set an empty session token to clear an old one.
@@ -239,7 +239,7 @@ fn aws_variables(variables: Variables<'_>) -> Result<Origin, ReadError> {
     };
     let keys =
         AwsKeys { access_key_id, secret_access_key, session_token: token?, expiration: None };
-    Ok(Origin::Variable { name: AWS_VARIABLES[0].to_owned(), material: Material::Aws(keys) })
+    Ok(Location::Variable { name: AWS_VARIABLES[0].to_owned(), material: Material::Aws(keys) })
 }
 
 fn parse(text: &str, kind: &Kind) -> Result<Material, &'static str> {

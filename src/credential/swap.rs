@@ -1,6 +1,6 @@
 //! Puts secrets in the place of placeholders.
 //!
-//! [`Plan::new`] decides, with no secret in reach. [`Plan::apply`] then fetches the secrets and
+//! [`SwapPlan::new`] decides, with no secret in reach. [`SwapPlan::apply`] then fetches the secrets and
 //! writes them, in `Authorization` and the headers and query parameters that the policy names, and
 //! nowhere else.
 
@@ -28,7 +28,7 @@ pub(super) const QUERY_ESCAPES: &AsciiSet =
 
 /// What to change on one request.
 #[derive(Debug, Default)]
-pub struct Plan<'p> {
+pub struct SwapPlan<'p> {
     edits: SmallVec<[(Grant<'p>, Edit); 1]>,
     /// Where `foreign: replace` found another key. Parameters are counted from 0.
     removed_headers: Vec<HeaderName>,
@@ -50,7 +50,7 @@ enum Edit {
     Sign(Box<super::sign::Signing>),
 }
 
-impl Plan<'_> {
+impl SwapPlan<'_> {
     /// The services whose secrets the request gets, each once.
     pub fn services(&self) -> SmallVec<[Arc<str>; 1]> {
         let mut services: SmallVec<[_; 1]> =

@@ -11,21 +11,21 @@ use zeroize::Zeroizing;
 use super::{
     FILE_SUFFIX, Minting, Placeholders, Seed, Unavailable,
     cached::{Cached, Lease},
-    location::{Material, Origin, ReadError},
+    location::{Location, Material, ReadError},
     mask::{Mask, OnMasked, Sought},
     mint::Inputs,
     rejected::{self, Rejected},
 };
 use crate::{
     environment::Variables,
-    policy::{Credential, Grant, Kind, Permit, Source},
+    policy::{Credential, Grant, Kind, Permit, SecretSource},
 };
 
 /// A shorter secret, such as `test`, would turn up in any text by chance.
 const DISTINCTIVE: usize = 12;
 
 /// What outlasts a reload.
-pub struct Keeper {
+pub struct VaultSettings {
     pub seed: Seed,
     pub on_masked: OnMasked,
 }
@@ -49,7 +49,7 @@ pub(super) struct OpenCredential {
 
 /// Where a secret is, and what was last read there.
 struct Supply {
-    origin: Origin,
+    location: Location,
     read: Arc<Cached<Material>>,
 }
 
@@ -66,7 +66,7 @@ impl Vault {
     /// Reads every secret, and marks the `inject` entries of those that are missing. Secrets that
     /// `previous` holds from the same source are carried over.
     pub async fn open(
-        keeper: &Keeper,
+        vault_settings: &VaultSettings,
         credentials: &mut [Credential],
         variables: Variables<'_>,
         previous: Option<&Self>,
@@ -76,7 +76,7 @@ impl Vault {
             match kept.into_iter().find(|open| open.credential.has_source_of(credential)) {
                 _ if !credential.is_usable() => Ok(None),
                 Some(open) => Ok(Some(open.clone())),
-                None => OpenCredential::open(credential, keeper, variables).await.map(Some),
+                None => OpenCredential::open(credential, vault_settings, variables).await.map(Some),
             }
         }));
         let (mut opened, mut missing) = (Vec::new(), Vec::new());
@@ -100,8 +100,11 @@ impl Vault {
         }
         let warning = lock_cause
             .map(|cause| format!("no key was read for {}: {cause}", locked_out.join(", ")));
-        let vault =
-            Self { opened, placeholders: Placeholders::new(&keeper.seed, credentials), warning };
+        let vault = Self {
+            opened,
+            placeholders: Placeholders::new(&vault_settings.seed, credentials),
+            warning,
+        };
         // At once, since it may be why the start is about to fail for want of any key.
         if let Some(warning) = vault.warning() {
             tracing::warn!("warning: {warning}");
@@ -119,15 +122,15 @@ impl Vault {
     }
 
     /// Where a secret was found, in words.
-    pub fn origin(&self, position: usize) -> Option<String> {
-        Some(self.opened[position].as_ref()?.source.origin.to_string())
+    pub fn location(&self, position: usize) -> Option<String> {
+        Some(self.opened[position].as_ref()?.source.location.to_string())
     }
 
     /// The files that hold secrets.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let supplies = self.opened.iter().flatten().flat_map(|open| open.supplies());
-        supplies.filter_map(|supply| match &supply.origin {
-            Origin::File(path) => Some(path.as_path()),
+        supplies.filter_map(|supply| match &supply.location {
+            Location::File(path) => Some(path.as_path()),
             _ => None,
         })
     }
@@ -206,10 +209,10 @@ impl Vault {
 impl OpenCredential {
     async fn open(
         credential: &Credential,
-        keeper: &Keeper,
+        vault_settings: &VaultSettings,
         variables: Variables<'_>,
     ) -> Result<Arc<Self>, ReadError> {
-        let sought = Sought::new(credential.service.clone(), keeper.on_masked.clone());
+        let sought = Sought::new(credential.service.clone(), vault_settings.on_masked.clone());
         let source = Supply::open(&credential.source, credential, variables, &sought).await?;
         let client_secret = match credential.client_secret() {
             Some(source) => Some(Supply::open(source, credential, variables, &sought).await?),
@@ -230,9 +233,9 @@ impl OpenCredential {
     }
 
     async fn current(self: &Arc<Self>, supply: &Supply) -> Result<Arc<Material>, Unavailable> {
-        let (open, origin) = (self.clone(), supply.origin.clone());
+        let (open, location) = (self.clone(), supply.location.clone());
         let fetch = async move {
-            open.noted(origin.read(&open.credential.kind).await.map_err(Unavailable::from))
+            open.noted(location.read(&open.credential.kind).await.map_err(Unavailable::from))
         };
         supply.read.get(fetch).await
     }
@@ -273,22 +276,23 @@ impl OpenCredential {
 
 impl Supply {
     async fn open(
-        source: &Source,
+        source: &SecretSource,
         credential: &Credential,
         variables: Variables<'_>,
         sought: &Sought,
     ) -> Result<Self, ReadError> {
-        let origin = Origin::find(source, credential, variables)?;
-        let lease = origin.read(&credential.kind).await.map_err(|error| match (error, source) {
-            (ReadError::Absent(_), Source::Default { variables }) => {
-                ReadError::Absent(Unavailable::new(how_to_provide(&credential.service, variables)))
-            }
-            (error, _) => error,
-        })?;
+        let location = Location::find(source, credential, variables)?;
+        let lease =
+            location.read(&credential.kind).await.map_err(|error| match (error, source) {
+                (ReadError::Absent(_), SecretSource::Default { variables }) => ReadError::Absent(
+                    Unavailable::new(how_to_provide(&credential.service, variables)),
+                ),
+                (error, _) => error,
+            })?;
         sought.add(&lease.value.secrets());
         let read = Cached::new();
         read.store(Ok(lease), SystemTime::now()).map_err(ReadError::Invalid)?;
-        Ok(Self { origin, read })
+        Ok(Self { location, read })
     }
 }
 
@@ -323,9 +327,10 @@ mod tests {
           - { service: b, env: SHORT, inject: [b.example] }";
         let variables =
             |name: &str| Some(if name == "LONG" { "sk-long-enough" } else { "test" }.to_owned());
-        let mut terms = Draft::from_text("p.yaml", yaml, &variables).terms(&Selection::default());
-        let keeper = Keeper { seed: Seed::random(), on_masked: Arc::new(|_| {}) };
-        let (vault, _) = Vault::open(&keeper, &mut terms.credentials, &variables, None).await;
+        let mut spec = Draft::from_text("p.yaml", yaml, &variables).spec(&Selection::default());
+        let vault_settings = VaultSettings { seed: Seed::random(), on_masked: Arc::new(|_| {}) };
+        let (vault, _) =
+            Vault::open(&vault_settings, &mut spec.credentials, &variables, None).await;
         let text = "A=sk-long-enough\r\nB=test C=sk-long-enough";
         let expected = text.replace("sk-long-enough", vault.placeholders().text(0));
         assert_eq!(vault.with_placeholders(text.as_bytes()), expected.as_bytes());

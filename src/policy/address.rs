@@ -76,14 +76,14 @@ impl Permit<'_> {
             let message = format!("{host} leads to an address that the policy denies");
             return Err(Reason::DeniedByRule.because(message).by(&rule.name));
         }
-        let opted_in = self.policy.terms.allow_private.iter().any(|range| range.contains(&ip))
+        let opted_in = self.policy.spec.allow_private.iter().any(|range| range.contains(&ip))
             || (host.as_str() == HOST_LOOPBACK && ip.is_loopback());
         if is_public(ip) || opted_in {
             return Ok(Vetted(SocketAddr::new(ip, self.target.port)));
         }
         let message = format!("{host} leads to an address that is not public");
         let mut fix = format!("add to the policy: allow_private: [\"{}\"]", IpNet::from(ip));
-        if self.policy.terms.clearance.is_some() {
+        if self.policy.spec.clearance.is_some() {
             fix.push_str(", or for every address set CLEARANCE_ALLOW_PRIVATE_IPS=1");
         }
         Err(Reason::PrivateAddress.because(message).fix(fix))

@@ -16,7 +16,7 @@ pub struct Credential {
     pub service: Arc<str>,
     /// The sandbox's variables, which get the placeholder.
     pub env: Vec<String>,
-    pub source: Source,
+    pub source: SecretSource,
     pub kind: Kind,
     pub optional: bool,
     /// Opens the placeholder, for clients that check a key's look.
@@ -29,7 +29,7 @@ impl Credential {
         (&self.service, &self.source, &self.kind) == (&other.service, &other.source, &other.kind)
     }
 
-    pub fn client_secret(&self) -> Option<&Source> {
+    pub fn client_secret(&self) -> Option<&SecretSource> {
         match &self.kind {
             Kind::OAuth(oauth) => oauth.client_secret.as_ref(),
             _ => None,
@@ -43,7 +43,7 @@ impl Credential {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source {
+pub enum SecretSource {
     /// The first of: one of these variables, the file that `NAME_FILE` names, and the keychain.
     Default {
         variables: Vec<String>,
@@ -62,7 +62,7 @@ pub enum Source {
     AwsVariables,
 }
 
-impl Source {
+impl SecretSource {
     /// The variables of standin's own that it may read.
     pub fn variables(&self) -> Vec<String> {
         match self {
@@ -90,7 +90,7 @@ pub struct OAuth {
     pub grant: OAuthGrant,
     pub scopes: Vec<String>,
     /// For a refresh, where the credential's own source gives the refresh token.
-    pub client_secret: Option<Source>,
+    pub client_secret: Option<SecretSource>,
     pub audience: Option<String>,
     /// The APIs that the token is for (RFC 8707).
     pub resources: Vec<String>,

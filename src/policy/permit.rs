@@ -35,7 +35,7 @@ impl<'p> Permit<'p> {
 
     /// The credential at this position in the policy.
     pub fn credential(&self, position: usize) -> &'p Credential {
-        &self.policy.terms.credentials[position]
+        &self.policy.spec.credentials[position]
     }
 
     /// The matching entries that have a `rate` or `mcp`. All of them apply.
@@ -59,7 +59,7 @@ impl Policy {
     /// Leave for standin itself to call the endpoint that mints a credential's tokens. Naming the
     /// endpoint in the policy gives it; the sandbox gains nothing.
     pub fn permit_minting(&self, position: usize) -> Option<Permit<'_>> {
-        let url = match &self.terms.credentials.get(position)?.kind {
+        let url = match &self.spec.credentials.get(position)?.kind {
             Kind::OAuth(oauth) => &oauth.token_url,
             Kind::GithubApp(app) => &app.token_url,
             Kind::Fixed | Kind::Aws(_) => return None,

@@ -114,7 +114,7 @@ impl Policy {
     /// The rules that hold for every request to the host.
     pub(super) fn host_rules<'p>(&'p self, groups: &Groups<'p>) -> impl Iterator<Item = &'p Rule> {
         let positions = groups.iter().flat_map(|group| &group.any_path);
-        positions.map(|&at| &self.terms.rules[at]).filter(|rule| !rule.scope.is_bounded())
+        positions.map(|&at| &self.spec.rules[at]).filter(|rule| !rule.scope.is_bounded())
     }
 
     fn check_host<'p>(&'p self, target: &Authority, groups: &Groups<'p>) -> Result<(), Refusal> {
@@ -122,19 +122,18 @@ impl Policy {
             return Err(denied(rule, &target.to_string()));
         }
         let is_loopback = target.host.as_str() == HOST_LOOPBACK;
-        if groups.iter().any(|group| group.lists_host) || (self.terms.ask_unlisted && !is_loopback)
-        {
+        if groups.iter().any(|group| group.lists_host) || (self.spec.ask_unlisted && !is_loopback) {
             return Ok(());
         }
         let entry = if is_loopback { target.to_string() } else { target.as_entry() };
         let injects = groups.iter().flat_map(|group| &group.injects);
-        let mut injects = injects.map(|&(at, entry)| &self.terms.credentials[at].inject[entry]);
+        let mut injects = injects.map(|&(at, entry)| &self.spec.credentials[at].inject[entry]);
         let missing = injects.find(|inject| inject.allows);
         let fix = match missing.and_then(|inject| inject.unavailable.as_deref()) {
             Some(fix) => fix.to_owned(),
             None => {
                 // Alone, `--allow` would replace clearance's list.
-                let beside = if self.terms.clearance.is_some() { " -p clearance" } else { "" };
+                let beside = if self.spec.clearance.is_some() { " -p clearance" } else { "" };
                 format!("--allow {}{beside}", shlex::try_quote(&entry).unwrap_or_default())
             }
         };
@@ -152,7 +151,7 @@ impl Policy {
                 Reason::RequestNotAllowed.because(format!("{target} may not pass unopened"))
             );
         }
-        if self.terms.read_only && !rules().any(|rule| rule.safe) {
+        if self.spec.read_only && !rules().any(|rule| rule.safe) {
             return Err(read_only(&format!("a tunnel to {target}")));
         }
         Ok(Permit {
@@ -189,7 +188,7 @@ impl Policy {
         };
         let is_listed = groups.iter().any(|group| group.lists_host);
         let is_granted = !is_listed || methods.iter().all(|method| grants(method).next().is_some());
-        let breaks_read_only = self.terms.read_only
+        let breaks_read_only = self.spec.read_only
             && !methods.iter().all(|m| only_reads(m) || grants(m).any(|rule| rule.safe));
         let destinations = self.destinations(groups, request.tls, methods, &path);
 
@@ -202,7 +201,7 @@ impl Policy {
         let wanting = !is_granted || breaks_read_only || some_secret_lacks(|entry| entry.fits);
         let by_whole_host = |rule: &Rule| !rule.scope.is_bounded() && rule.effect == Effect::Allow;
         let leans_on_bounds = !matched.iter().any(|(rule, _)| by_whole_host(rule))
-            || (self.terms.read_only && !methods.iter().all(|method| only_reads(method)))
+            || (self.spec.read_only && !methods.iter().all(|method| only_reads(method)))
             || some_secret_lacks(|entry| !entry.inject.scope.is_bounded());
         let reads = |part: fn(Reads) -> bool| {
             (groups.iter())
@@ -211,7 +210,7 @@ impl Policy {
         let is_torn = |(rule, fit): &(&Rule, Fit)| {
             *fit == Fit::OneReading && (wanting || rule.restricts()) && path().has_two_readings()
         };
-        let rests_on_method = self.terms.read_only || reads(|reads| reads.method);
+        let rests_on_method = self.spec.read_only || reads(|reads| reads.method);
         let doubt = if matched.iter().any(is_torn) {
             Some("an escape or `;` in its path changes which rule matches")
         } else {
@@ -260,7 +259,7 @@ impl Policy {
             let any_path = group.any_path.iter().map(|at| (*at, Fit::EveryReading));
             any_path.chain(group.rule_paths.fits(path))
         });
-        (fitting.map(|(at, fit)| (&self.terms.rules[at], fit)))
+        (fitting.map(|(at, fit)| (&self.spec.rules[at], fit)))
             .filter(|(rule, _)| methods.iter().any(|method| rule.scope.has_method(method)))
             .collect()
     }
@@ -280,7 +279,7 @@ impl Policy {
             entries.sort_unstable();
             entries.dedup();
             destinations.extend(entries.into_iter().map(|at @ (position, entry)| {
-                let credential = &self.terms.credentials[position];
+                let credential = &self.spec.credentials[position];
                 let inject = &credential.inject[entry];
                 let fits = (tls || inject.insecure_http)
                     && methods.iter().all(|method| inject.scope.has_method(method))

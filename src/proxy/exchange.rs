@@ -9,14 +9,14 @@ use std::{sync::Arc, task::Poll};
 use http::{HeaderValue, Response, StatusCode, header::ACCEPT_ENCODING};
 use hyper::body::Incoming;
 
-use self::{head::Offer, reply::Content};
+use self::{head::HopFeatures, reply::Content};
 pub use self::{head::Via, reply::Reply};
 use super::{Proxy, relay::Relay, respond::Dialect};
 use crate::{
     credential::mask::{Masker, lfs::LfsTokens},
     http::pipeline::{self, Pipeline},
     inspect::Request,
-    report::Entry,
+    report::AuditEntry,
     stop::{Failure, Stop},
     tenant::authorize::{Authorized, Case, Halt, UnderWay},
     upstream::{Answered, Switched, Upload},
@@ -24,10 +24,10 @@ use crate::{
 
 struct Exchange<'a> {
     proxy: &'a Arc<Proxy>,
-    entry: &'a mut Entry,
+    entry: &'a mut AuditEntry,
     request: Request,
     upload: Upload,
-    offer: Offer,
+    features: HopFeatures,
     case: Case,
 }
 
@@ -42,7 +42,7 @@ pub async fn exchange(
     via: &Via,
     request: http::Request<Incoming>,
 ) -> (Response<Reply>, Option<Box<Relay>>) {
-    let mut entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
+    let mut entry = AuditEntry::new(proxy.reporter(), Some((request.method(), request.uri())));
     let mut exchange = match Exchange::read(proxy, via, request, &mut entry) {
         Ok(exchange) => exchange,
         Err(stop) => return (Reply::stopped(&stop, entry), None),
@@ -65,7 +65,7 @@ impl<'a> Exchange<'a> {
         proxy: &'a Arc<Proxy>,
         via: &Via,
         request: http::Request<Incoming>,
-        entry: &'a mut Entry,
+        entry: &'a mut AuditEntry,
     ) -> Result<Self, Stop> {
         let (mut head, body) = request.into_parts();
         let mut upload = Upload::new(body, entry.up.clone());
@@ -73,9 +73,9 @@ impl<'a> Exchange<'a> {
         entry.target = via.target().cloned();
         let (target, tls) = head::settle_target(&mut head, via)?;
         entry.target.get_or_insert_with(|| target.clone());
-        let offer = head::end_hop(&mut head)?;
-        let request = Request { head, tls, is_websocket: offer.websocket };
-        Ok(Self { proxy, entry, request, offer, case: Case::new(target, &upload), upload })
+        let features = head::end_hop(&mut head)?;
+        let request = Request { head, tls, is_websocket: features.websocket };
+        Ok(Self { proxy, entry, request, features, case: Case::new(target, &upload), upload })
     }
 
     async fn run(&mut self) -> Result<Outcome, Stop> {
@@ -149,10 +149,10 @@ impl<'a> Exchange<'a> {
     }
 
     async fn send(&mut self, authorized: &Authorized<'_>) -> Result<Answered, Stop> {
-        self.offer.renew(&mut self.request.head.headers);
+        self.features.renew(&mut self.request.head.headers);
         let (Authorized { generation, permit, .. }, head) = (authorized, &self.request.head);
         let (dialer, upload) = (&self.proxy.setup.dialer, std::mem::take(&mut self.upload));
-        let send = || generation.pool.send(dialer, permit, head, upload, self.offer.websocket);
+        let send = || generation.pool.send(dialer, permit, head, upload, self.features.websocket);
         match &self.proxy.clearance {
             None => send().await,
             Some(manner) => {

@@ -7,7 +7,7 @@ use tokio_util::io::{InspectReader, InspectWriter};
 
 use super::Proxy;
 use crate::{
-    report::{Entry, Traffic},
+    report::{AuditEntry, Traffic},
     tenant::authorize::UnderWay,
     upstream::Switched,
 };
@@ -16,7 +16,7 @@ const BUFFER: usize = 64 << 10;
 
 pub struct Relay {
     pub upstream: Switched,
-    pub entry: Box<Entry>,
+    pub entry: Box<AuditEntry>,
     pub under_way: Box<UnderWay>,
 }
 
@@ -49,7 +49,7 @@ impl Relay {
 
 /// Completes the entry even if the relay is cut short.
 struct Tally<'a> {
-    entry: Box<Entry>,
+    entry: Box<AuditEntry>,
     down: &'a Traffic,
 }
 

@@ -10,7 +10,7 @@ use tokio::{
 
 use super::*;
 use crate::{
-    credential::{Keeper, Seed},
+    credential::{Seed, VaultSettings},
     report::{Audit, AuditTarget},
     source::{Draft, Selection},
     tls::{Ca, Roots},
@@ -21,8 +21,8 @@ async fn serve(listener: TcpListener) -> JoinHandle<io::Result<()>> {
         Draft::from_text("test", "{ allow: ['127.0.0.1:*'], allow_private: [127.0.0.1] }", &|_| {
             None
         });
-    let keeper = Keeper { seed: Seed::random(), on_masked: Arc::new(|_| {}) };
-    let (vault, _) = Vault::open(&keeper, &mut [], &|_| None, None).await;
+    let vault_settings = VaultSettings { seed: Seed::random(), on_masked: Arc::new(|_| {}) };
+    let (vault, _) = Vault::open(&vault_settings, &mut [], &|_| None, None).await;
     let pem = Ca::generate(SystemTime::now()).unwrap();
 
     let setup = Setup {
@@ -37,7 +37,7 @@ async fn serve(listener: TcpListener) -> JoinHandle<io::Result<()>> {
         expires: None,
     };
     let proxy =
-        Proxy::new(setup, Generation::new(Policy::new(draft.terms(&Selection::default())), vault));
+        Proxy::new(setup, Generation::new(Policy::new(draft.spec(&Selection::default())), vault));
     tokio::spawn(proxy.serve(Listener::Tcp(listener), Role::Proxy))
 }
 

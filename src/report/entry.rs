@@ -19,7 +19,7 @@ use crate::{policy::Authority, terminal::Printable};
 /// The sandbox writes the method, the path and tool names, so it must not decide a line's length.
 pub const MAX_TEXT: usize = 1024;
 
-pub struct Entry {
+pub struct AuditEntry {
     reporter: Arc<Reporter>,
     time: SystemTime,
     began: Instant,
@@ -51,7 +51,7 @@ impl Traffic {
     }
 }
 
-impl Entry {
+impl AuditEntry {
     /// Until told otherwise, it says that the request was abandoned.
     pub fn new(reporter: &Arc<Reporter>, request: Option<(&Method, &Uri)>) -> Box<Self> {
         let path =
@@ -114,7 +114,7 @@ pub fn shortened(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT)]
 }
 
-impl Drop for Entry {
+impl Drop for AuditEntry {
     fn drop(&mut self) {
         let duration = self.began.elapsed();
         let line = Line {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Draft, Place, Placed};
-use crate::policy::{Credential, Effect, Inject, Source};
+use crate::policy::{Credential, Effect, Inject, SecretSource};
 
 pub fn find(draft: &mut Draft) {
     yield_variables(draft);
@@ -29,7 +29,7 @@ fn yield_variables(Draft { credentials, needs, .. }: &mut Draft) {
             return needs.iter().any(|need| need.services == [item.service.clone()]);
         }
         item.env.retain(|name| !taken.contains(name));
-        if let Source::Default { variables } = &mut item.source {
+        if let SecretSource::Default { variables } = &mut item.source {
             variables.retain(|name| !taken.contains(name));
         }
         true

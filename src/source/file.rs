@@ -86,7 +86,7 @@ pub(super) fn read(
 fn rule(
     loader: &mut Loader<'_>,
     effect: Effect,
-    entry: shape::Entry,
+    entry: shape::RuleEntry,
     place: &Place,
     found: &mut Problems,
 ) -> Option<Rule> {

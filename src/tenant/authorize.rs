@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::{Generation, approval::Ask};
 use crate::{
-    credential::swap::Plan,
+    credential::swap::SwapPlan,
     inspect::{BodyStart, Finding, Findings, Request, Unread},
     policy::{Action, Authority, BodySearch, Permit, Reason, Refusal, Verdict},
     proxy::Proxy,
@@ -42,7 +42,7 @@ pub struct Case {
 pub struct Authorized<'g> {
     pub generation: &'g Arc<Generation>,
     pub permit: Permit<'g>,
-    pub plan: Plan<'g>,
+    pub plan: SwapPlan<'g>,
     /// Must be shown the rest of the body.
     pub search: Option<Box<BodySearch>>,
     _checked: (),
@@ -86,9 +86,9 @@ impl Proxy {
             }
             Verdict::Deny(refusal) => return Err(refusal.into()),
         };
-        let (mut plan, mut search) = (Plan::default(), None);
+        let (mut plan, mut search) = (SwapPlan::default(), None);
         if let Some(request) = request {
-            plan = Plan::new(&permit, &request.head, generation.vault.placeholders())?;
+            plan = SwapPlan::new(&permit, &request.head, generation.vault.placeholders())?;
             let asking = case.findings.judge(permit.limits(), request, &case.body)?;
             self.obey_cancellations(case);
             if let Some(rule) = asking.filter(|_| !case.is_approved) {

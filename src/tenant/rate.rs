@@ -106,7 +106,7 @@ mod tests {
     fn policy(entries: &str) -> Policy {
         let draft = Draft::from_text("test", &format!("allow: [{entries}]"), &|_| None);
         draft.problems.check().unwrap();
-        Policy::new(draft.terms(&Selection::default()))
+        Policy::new(draft.spec(&Selection::default()))
     }
 
     #[test]

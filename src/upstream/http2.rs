@@ -38,7 +38,7 @@ pub struct Connection {
 }
 
 /// Room for one stream.
-pub struct Slot {
+pub struct StreamPlace {
     sender: SendRequest<Bytes>,
     stream: Arc<()>,
     pulse: Arc<Pulse>,
@@ -98,8 +98,8 @@ impl Connection {
         open < MAX_STREAMS && open < self.sender.current_max_send_streams()
     }
 
-    pub fn slot(&self) -> Slot {
-        Slot {
+    pub fn slot(&self) -> StreamPlace {
+        StreamPlace {
             sender: self.sender.clone(),
             stream: self.streams.clone(),
             pulse: self.pulse.clone(),
@@ -141,7 +141,7 @@ fn size(headers: &HeaderMap) -> usize {
     headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len()).sum()
 }
 
-impl Slot {
+impl StreamPlace {
     pub async fn send(
         mut self,
         target: &Authority,

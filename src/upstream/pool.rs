@@ -78,7 +78,7 @@ impl Wanted {
 
 enum Lease {
     Http1(http1::Connection),
-    Http2(http2::Slot),
+    Http2(http2::StreamPlace),
 }
 
 impl Pool {

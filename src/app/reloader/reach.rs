@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     environment,
-    policy::{Credential, Inject, Kind, Source},
+    policy::{Credential, Inject, Kind, SecretSource},
     source::{Draft, Placed},
 };
 
@@ -66,8 +66,8 @@ impl Reach {
         match self.in_force.iter().chain(&self.removed).find(|old| old.service == new.service) {
             Some(old) => !old.has_source_of(new),
             None => match new.source {
-                Source::Default { .. } => new.kind != Kind::Fixed,
-                _ => new.source != Source::AwsVariables,
+                SecretSource::Default { .. } => new.kind != Kind::Fixed,
+                _ => new.source != SecretSource::AwsVariables,
             },
         }
     }

@@ -13,7 +13,7 @@ use crate::{
     app::{Failure, load::Loaded},
     credential::{FILE_SUFFIX, MAX_SECRET},
     disk, environment,
-    policy::Source,
+    policy::SecretSource,
     proxy::Proxy,
     sandbox::{
         Job,
@@ -54,7 +54,7 @@ pub fn describe(
         );
     }
 
-    let credentials = 0..policy.terms().credentials.len();
+    let credentials = 0..policy.spec().credentials.len();
     let placeholders = credentials.map(|position| vault.placeholders().text(position)).collect();
     let given = &variables.given;
     let copier =
@@ -126,8 +126,8 @@ fn named_paths(args: &Args, loaded: &Loaded, state: &State, host: &Environment) 
     named.secret_files.extend(files.filter(|file| file.is_file()));
     for source in &loaded.draft.sources {
         match source {
-            Source::File(file) => named.secret_files.push(file.clone()),
-            Source::Command { argv, .. } => {
+            SecretSource::File(file) => named.secret_files.push(file.clone()),
+            SecretSource::Command { argv, .. } => {
                 for file in files_of_command(argv, host) {
                     let text = disk::read_text(&file, MAX_SECRET as u64).map(Zeroizing::new);
                     match text.is_ok_and(|text| vault.has_secret_in(text.trim().as_bytes())) {

@@ -21,7 +21,7 @@ use crate::{
         Proxy,
         exchange::{Reply, Via},
     },
-    report::{Entry, Traffic, shortened},
+    report::{AuditEntry, Traffic, shortened},
     stop::{Failure, Stop},
     terminal::Printable,
     upstream::Answered,
@@ -29,7 +29,7 @@ use crate::{
 
 const UPSTREAM_TIMEOUT: &str = "upstream timeout";
 
-pub struct Manner {
+pub struct Imitation {
     pub settings: Clearance,
     /// Off until the command says that standard output is the proxy's to write.
     logs: AtomicBool,
@@ -54,7 +54,7 @@ impl Proxy {
     }
 }
 
-impl Manner {
+impl Imitation {
     pub fn new(settings: Clearance) -> Box<Self> {
         Box::new(Self { settings, logs: AtomicBool::new(false) })
     }
@@ -74,7 +74,7 @@ impl Manner {
             Via::Transparent { .. } => return route(request).await,
         };
         let malformed = |request: &Request<Incoming>, status, text: &str| {
-            let entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
+            let entry = AuditEntry::new(proxy.reporter(), Some((request.method(), request.uri())));
             let reply = Reply::stopped(&Failure::BadRequest.because(text), entry);
             (reworded(reply, status, text), None)
         };

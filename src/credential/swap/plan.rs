@@ -8,7 +8,7 @@ use http::{
 use percent_encoding::percent_decode_str;
 
 use super::{
-    Edit, Plan, query,
+    Edit, SwapPlan, query,
     shape::{self, Shape},
     unavailable,
 };
@@ -24,12 +24,12 @@ const REPEATED: &str = "it is sent again with another value, and the two may be 
 
 /// A place on the request in which an origin looks for a key.
 #[derive(Clone, Copy)]
-enum Slot<'a> {
+enum KeyPlace<'a> {
     Header(&'a HeaderName),
     Parameter(&'a str),
 }
 
-impl Slot<'_> {
+impl KeyPlace<'_> {
     fn is_named_by(self, inject: &Inject) -> bool {
         match self {
             Self::Header(name) => {
@@ -42,7 +42,7 @@ impl Slot<'_> {
     }
 }
 
-impl<'p> Plan<'p> {
+impl<'p> SwapPlan<'p> {
     /// `head` must be rid of hop-by-hop headers already.
     pub fn new(
         permit: &Permit<'p>,
@@ -72,8 +72,8 @@ impl<'p> Planner<'_, 'p> {
         self.permit.destinations().iter().filter(move |entry| entry.position == position)
     }
 
-    fn naming(&self, slot: Slot<'_>) -> impl Iterator<Item = &Destination<'p>> + Clone {
-        self.permit.destinations().iter().filter(move |entry| slot.is_named_by(entry.inject))
+    fn naming(&self, key_place: KeyPlace<'_>) -> impl Iterator<Item = &Destination<'p>> + Clone {
+        self.permit.destinations().iter().filter(move |entry| key_place.is_named_by(entry.inject))
     }
 
     fn refuse_misplaced(&self) -> Result<(), Refusal> {
@@ -90,26 +90,26 @@ impl<'p> Planner<'_, 'p> {
         })
     }
 
-    fn read_headers(&self, plan: &mut Plan<'p>) -> Result<(), Refusal> {
+    fn read_headers(&self, plan: &mut SwapPlan<'p>) -> Result<(), Refusal> {
         let mut passed = Vec::new();
         for name in self.head.headers.keys() {
-            let slot = Slot::Header(name);
-            if self.naming(slot).next().is_none() {
+            let key_place = KeyPlace::Header(name);
+            if self.naming(key_place).next().is_none() {
                 continue;
             }
             let first_edit = plan.edits.len();
             for (nth, value) in self.head.headers.get_all(name).iter().enumerate() {
                 let value = value.as_bytes();
                 if let Some(position) = self.signer(name, value) {
-                    plan.edits.push(self.signature(self.grant(position, slot)?)?);
+                    plan.edits.push(self.signature(self.grant(position, key_place)?)?);
                 } else if let Some((position, shape)) =
                     Shape::read(name, value, self.placeholders, self.permit.destinations())
                 {
                     let edit = Edit::Header { name: name.clone(), nth, shape };
-                    plan.edits.push((self.grant(position, slot)?, edit));
+                    plan.edits.push((self.grant(position, key_place)?, edit));
                 } else if shape::holds_no_key(value) {
                     continue;
-                } else if self.replaces_foreign(slot)? {
+                } else if self.replaces_foreign(key_place)? {
                     plan.edits.truncate(first_edit);
                     plan.removed_headers.push(name.clone());
                     break;
@@ -133,11 +133,11 @@ impl<'p> Planner<'_, 'p> {
         }
     }
 
-    fn read_query(&self, plan: &mut Plan<'p>) -> Result<(), Refusal> {
+    fn read_query(&self, plan: &mut SwapPlan<'p>) -> Result<(), Refusal> {
         let (mut swapped, mut passed) = (Vec::new(), Vec::new());
         for (nth, parameter) in query::parameters(&self.head.uri).enumerate() {
             let name = percent_decode_str(parameter.name).decode_utf8_lossy();
-            let (slot, value) = (Slot::Parameter(&name), parameter.value.as_bytes());
+            let (key_place, value) = (KeyPlace::Parameter(&name), parameter.value.as_bytes());
             let found = self.placeholders.find(value).next();
             if found.as_ref().is_some_and(|(position, _)| self.is_aws(*position)) {
                 let why =
@@ -146,16 +146,16 @@ impl<'p> Planner<'_, 'p> {
             }
             let certain = || parameter.doubt().map_or(Ok(()), |why| Err(ambiguous(&name, why)));
             match found.filter(|(_, at)| at.len() == value.len()) {
-                _ if self.naming(slot).next().is_none() || value.is_empty() => {}
+                _ if self.naming(key_place).next().is_none() || value.is_empty() => {}
                 Some((position, _)) => {
                     certain()?;
-                    plan.edits.push((self.grant(position, slot)?, Edit::Parameter(nth)));
+                    plan.edits.push((self.grant(position, key_place)?, Edit::Parameter(nth)));
                     if !swapped.contains(&name) {
                         swapped.push(name);
                     }
                 }
                 // Taking out part of another parameter would run the rest into its neighbour.
-                None if self.replaces_foreign(slot)? => {
+                None if self.replaces_foreign(key_place)? => {
                     certain()?;
                     plan.removed_parameters.push(nth);
                 }
@@ -168,7 +168,7 @@ impl<'p> Planner<'_, 'p> {
         }
     }
 
-    fn add_headers(&self, plan: &mut Plan<'p>) {
+    fn add_headers(&self, plan: &mut SwapPlan<'p>) {
         let grants = self.permit.destinations().iter().filter_map(Destination::grant);
         for grant in
             grants.filter(|grant| grant.inject.adds_header() && !self.is_aws(grant.position))
@@ -194,13 +194,13 @@ impl<'p> Planner<'_, 'p> {
         }
     }
 
-    /// Leave to swap this credential's placeholder in this slot. Without it the request stops,
+    /// Leave to swap this credential's placeholder in this place. Without it the request stops,
     /// because a placeholder must never go upstream as if it were the key.
-    fn grant(&self, position: usize, slot: Slot<'_>) -> Result<Grant<'p>, Refusal> {
+    fn grant(&self, position: usize, key_place: KeyPlace<'_>) -> Result<Grant<'p>, Refusal> {
         // An alias is checked for foreign keys, but never given a secret.
-        let is_exact = |entry: &&Destination| match slot {
-            Slot::Header(name) => name == AUTHORIZATION || name == entry.inject.header,
-            Slot::Parameter(name) => entry.inject.query.as_deref() == Some(name),
+        let is_exact = |entry: &&Destination| match key_place {
+            KeyPlace::Header(name) => name == AUTHORIZATION || name == entry.inject.header,
+            KeyPlace::Parameter(name) => entry.inject.query.as_deref() == Some(name),
         };
         let fitting = self.entries(position).filter(|entry| entry.fits()).filter(is_exact);
         fitting.clone().find_map(Destination::grant).ok_or_else(|| {
@@ -217,8 +217,8 @@ impl<'p> Planner<'_, 'p> {
     }
 
     /// Judges a key that is not ours: true to remove it, false to pass it.
-    fn replaces_foreign(&self, slot: Slot<'_>) -> Result<bool, Refusal> {
-        let entries = self.naming(slot);
+    fn replaces_foreign(&self, key_place: KeyPlace<'_>) -> Result<bool, Refusal> {
+        let entries = self.naming(key_place);
         let mut granted = entries.clone().filter_map(Destination::grant);
         if granted
             .any(|grant| grant.inject.foreign == Foreign::Replace && !self.is_aws(grant.position))
@@ -234,9 +234,9 @@ impl<'p> Planner<'_, 'p> {
         if let Some([(service, fix), ..]) = all_missing.as_deref() {
             return Err(unavailable(service, fix));
         }
-        let place = match slot {
-            Slot::Header(name) => name.as_str(),
-            Slot::Parameter(name) => name,
+        let place = match key_place {
+            KeyPlace::Header(name) => name.as_str(),
+            KeyPlace::Parameter(name) => name,
         };
         let target = self.permit.target();
         Err(Reason::ForeignCredential

@@ -6,25 +6,28 @@ use http::Request;
 
 use crate::{
     compat::clearance::variables,
-    policy::{Action, Authority, Credential, Effect, Kind, Policy, Ports, Source, Terms, Verdict},
+    policy::{
+        Action, Authority, Credential, Effect, Kind, Policy, PolicySpec, Ports, SecretSource,
+        Verdict,
+    },
     source::{Draft, Selection, builtin},
 };
 
 /// What the text says if it loads. If not, the message must be safe to print.
-fn load(input: &[u8]) -> Option<Terms> {
+fn load(input: &[u8]) -> Option<PolicySpec> {
     let draft = Draft::from_text("input", str::from_utf8(input).ok()?, &|_| None);
     if let Err(problems) = draft.problems.check() {
         assert!(!problems.to_string().contains(|c: char| c.is_control() && c != '\n'));
         return None;
     }
-    Some(draft.terms(&Selection::default()))
+    Some(draft.spec(&Selection::default()))
 }
 
 /// The index agrees with a plain reading of the rules: a host passes only if some rule names it,
 /// and no rule denies it whole.
-fn check_verdicts(terms: Terms) {
-    let policy = Policy::new(terms);
-    let (rules, head) = (&policy.terms().rules, Request::new(()).into_parts().0);
+fn check_verdicts(spec: PolicySpec) {
+    let policy = Policy::new(spec);
+    let (rules, head) = (&policy.spec().rules, Request::new(()).into_parts().0);
     let samples = rules
         .iter()
         .take(50)
@@ -48,15 +51,15 @@ pub fn policy_file(input: &[u8]) -> bool {
 /// With no grant, a kit gets no source of its choosing, no private address, and no secret for a
 /// host to which no built-in policy sends it. A keychain entry goes by its service's name.
 pub fn kit(input: &[u8]) -> bool {
-    static BUILT_IN: LazyLock<Vec<Terms>> = LazyLock::new(|| {
+    static BUILT_IN: LazyLock<Vec<PolicySpec>> = LazyLock::new(|| {
         builtin::ALL.iter().filter_map(|(_, text)| load(text.as_bytes())).collect()
     });
-    let Some(terms) = load(&[b"schemaVersion: ", input].concat()) else { return false };
-    assert!(terms.allow_private.is_empty());
-    for credential in &terms.credentials {
+    let Some(spec) = load(&[b"schemaVersion: ", input].concat()) else { return false };
+    assert!(spec.allow_private.is_empty());
+    for credential in &spec.credentials {
         let may_read_keychain = match &credential.source {
-            Source::Default { .. } => true,
-            Source::Env(_) | Source::AwsVariables => false,
+            SecretSource::Default { .. } => true,
+            SecretSource::Env(_) | SecretSource::AwsVariables => false,
             chosen => panic!("the kit reads {chosen:?}"),
         };
         assert!(matches!(credential.kind, Kind::Fixed | Kind::Aws(_)));
@@ -67,7 +70,7 @@ pub fn kit(input: &[u8]) -> bool {
                 || read.iter().all(|name| ours.env.contains(name))
         };
         for inject in credential.inject.iter().filter(|inject| inject.unavailable.is_none()) {
-            let mut paired = (BUILT_IN.iter().flat_map(|terms| &terms.credentials))
+            let mut paired = (BUILT_IN.iter().flat_map(|spec| &spec.credentials))
                 .filter(is_same_secret)
                 .filter(|ours| !may_read_keychain || ours.service == credential.service)
                 .flat_map(|ours| &ours.inject);
@@ -77,7 +80,7 @@ pub fn kit(input: &[u8]) -> bool {
             );
         }
     }
-    check_verdicts(terms);
+    check_verdicts(spec);
     true
 }
 

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use http::{Request, request::Parts};
 use percent_encoding::percent_decode;
 
-use crate::{internals::Subject, policy::Authority};
+use crate::{internals::LoadedPolicy, policy::Authority};
 
 const SECRETS: [&str; 2] = ["sk-sk-FIRST-0123456789", "sk-SECOND-abcdefghijkl"];
 
-static SUBJECT: LazyLock<Subject> = LazyLock::new(|| {
+static POLICY: LazyLock<LoadedPolicy> = LazyLock::new(|| {
     let policy = "
 allow: ['**:*']
 deny: [evil.example, '**.evil.example', 192.0.2.0/24, '2001:db8::/32', site.example:80,
@@ -23,7 +23,7 @@ credentials:
       { host: strict.example, header: x-key, query: key, foreign: replace }] }
   - { service: second, env: SECOND, inject: [{ host: b.example, methods: [GET], paths: ['/v1/**'], always: true }] }";
     let variables = |name: &str| Some(SECRETS[usize::from(name == "SECOND")].to_owned());
-    Subject::new(policy, &variables).expect("the policy is valid")
+    LoadedPolicy::new(policy, &variables).expect("the policy is valid")
 });
 
 fn head(method: &str, url: &[u8]) -> Option<Parts> {
@@ -55,7 +55,7 @@ pub fn host(input: &[u8]) -> bool {
         || (target.host.ip().is_some()
             && (name.starts_with(".192.0.2.") || name.starts_with(".2001:db8:")));
     let is_allowed = head("GET", format!("https://{text}/").as_bytes())
-        .is_some_and(|head| SUBJECT.permit(&head).is_some());
+        .is_some_and(|head| POLICY.permit(&head).is_some());
     assert!(!(is_denied && is_allowed));
     true
 }
@@ -98,12 +98,12 @@ pub fn path(input: &[u8]) -> bool {
     let at = |host: &str| head("GET", &[b"https://", host.as_bytes(), b"/", input].concat());
     let Some((site, api)) = at("site.example").zip(at("b.example")) else { return false };
     let firsts = first_segments(site.uri.path());
-    if let Some(permit) = SUBJECT.permit(&api) {
+    if let Some(permit) = POLICY.permit(&api) {
         assert!(
             permit.destinations()[0].grant().is_none() || firsts.iter().all(|first| first == b"v1")
         );
     }
-    let is_allowed = SUBJECT.permit(&site).is_some();
+    let is_allowed = POLICY.permit(&site).is_some();
     assert!(!is_allowed || firsts.iter().all(|first| first != b"admin"));
     is_allowed
 }
@@ -114,8 +114,8 @@ pub fn path(input: &[u8]) -> bool {
 /// follows `Basic ` is encoded.
 pub fn swap(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input)
-        .replace("@1", SUBJECT.placeholder(0))
-        .replace("@2", SUBJECT.placeholder(1));
+        .replace("@1", POLICY.placeholder(0))
+        .replace("@2", POLICY.placeholder(1));
     let sent = || {
         let mut lines = text.lines();
         let (method, url) = lines.next()?.split_once(' ')?;
@@ -132,8 +132,7 @@ pub fn swap(input: &[u8]) -> bool {
         Some(head)
     };
     let Some(sent) = sent() else { return false };
-    let Some(swapped) =
-        SUBJECT.permit(&sent).and_then(|permit| SUBJECT.swap(&permit, sent.clone()))
+    let Some(swapped) = POLICY.permit(&sent).and_then(|permit| POLICY.swap(&permit, sent.clone()))
     else {
         return false;
     };
@@ -234,9 +233,9 @@ fn places_of<'a>(secret: &str, head: &'a Parts) -> Vec<&'a str> {
 pub fn mask(input: &[u8]) -> bool {
     let (start, end) = SECRETS[0].split_at(9);
     let text = String::from_utf8_lossy(input).replace('<', start).replace('>', end);
-    let permit = head("GET", b"https://a.example/").and_then(|head| SUBJECT.permit(&head));
+    let permit = head("GET", b"https://a.example/").and_then(|head| POLICY.permit(&head));
     let mut masker =
-        permit.and_then(|permit| SUBJECT.masker(&permit)).expect("the host has a secret");
+        permit.and_then(|permit| POLICY.masker(&permit)).expect("the host has a secret");
     let mut masked: Vec<_> = text
         .split('|')
         .flat_map(|piece| masker.push(Bytes::copy_from_slice(piece.as_bytes())))

@@ -8,7 +8,7 @@ use crate::{
 fn policy_with(yaml: &str, selection: &Selection) -> Policy {
     let draft = Draft::from_text("test", yaml, &|_| None);
     draft.problems.check().unwrap();
-    Policy::new(draft.terms(selection))
+    Policy::new(draft.spec(selection))
 }
 
 fn policy(yaml: &str) -> Policy {

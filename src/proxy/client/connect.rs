@@ -20,7 +20,7 @@ use crate::{
         exchange::{Reply, Via},
         relay::Relay,
     },
-    report::Entry,
+    report::AuditEntry,
     stop::{Failure, Stop},
     tenant::authorize::{Case, Halt, UnderWay},
     tls::{self, hello::Hello},
@@ -77,7 +77,7 @@ pub async fn answer(proxy: &Proxy, request: Request<Incoming>) -> (Response<Repl
         Ok(target) => admit(proxy, target).await,
         Err(error) => Err((
             Failure::BadRequest.because(format!("CONNECT takes host:port, and {error}")),
-            Entry::new(proxy.reporter(), Some((request.method(), uri))),
+            AuditEntry::new(proxy.reporter(), Some((request.method(), uri))),
         )),
     };
     match admitted {
@@ -90,7 +90,7 @@ pub async fn answer(proxy: &Proxy, request: Request<Incoming>) -> (Response<Repl
     }
 }
 
-async fn admit(proxy: &Proxy, target: Authority) -> Result<Next, (Stop, Box<Entry>)> {
+async fn admit(proxy: &Proxy, target: Authority) -> Result<Next, (Stop, Box<AuditEntry>)> {
     let admission = proxy.generation().policy.admit(&target);
     match admission {
         Admission::Open => Ok(Next::Open(target, None)),
@@ -100,10 +100,10 @@ async fn admit(proxy: &Proxy, target: Authority) -> Result<Next, (Stop, Box<Entr
             Ok(Next::Open(target, Some(refusal.into())))
         }
         Admission::Refuse(refusal) => {
-            Err((refusal.into(), Entry::tunnel(proxy.reporter(), &target)))
+            Err((refusal.into(), AuditEntry::tunnel(proxy.reporter(), &target)))
         }
         Admission::Tunnel => {
-            let mut entry = Entry::tunnel(proxy.reporter(), &target);
+            let mut entry = AuditEntry::tunnel(proxy.reporter(), &target);
             match dial_tunnel(proxy, target, &mut entry).await {
                 Ok((upstream, under_way)) => {
                     Ok(Next::Tunnel(Box::new(Relay { upstream, entry, under_way })))
@@ -117,7 +117,7 @@ async fn admit(proxy: &Proxy, target: Authority) -> Result<Next, (Stop, Box<Entr
 async fn dial_tunnel(
     proxy: &Proxy,
     target: Authority,
-    entry: &mut Entry,
+    entry: &mut AuditEntry,
 ) -> Result<(Switched, Box<UnderWay>), Stop> {
     let no_body = &mut Upload::default();
     let mut case = Case::new(target, no_body);
@@ -213,7 +213,7 @@ async fn open(proxy: Arc<Proxy>, mut wire: Wire, target: Authority, refusal: Opt
             Failure::ClientTls.because(format!("no TLS with a client of {target}: {error}"))
         }
     };
-    stop.record(&mut Entry::tunnel(proxy.reporter(), &target));
+    stop.record(&mut AuditEntry::tunnel(proxy.reporter(), &target));
 }
 
 /// The leaf is for the name that the client expects, so that it can read a refusal of that name.

@@ -40,7 +40,7 @@ use crate::{
         Proxy,
         exchange::{self, Reply, Via},
     },
-    report::Entry,
+    report::AuditEntry,
     stop::{Failure, Stop},
     upstream::MAX_HEAD,
 };
@@ -96,8 +96,8 @@ impl Session {
     }
 
     /// For a request that could not be read.
-    fn unread_entry(&self) -> Box<Entry> {
-        let mut entry = Entry::new(self.proxy.reporter(), None);
+    fn unread_entry(&self) -> Box<AuditEntry> {
+        let mut entry = AuditEntry::new(self.proxy.reporter(), None);
         entry.target = self.via.target().cloned();
         entry
     }
@@ -105,7 +105,7 @@ impl Session {
     async fn route(&self, request: Request<Incoming>) -> (Response<Reply>, Option<Next>) {
         let (proxy, is_outer) = (&self.proxy, matches!(self.via, Via::Proxy));
         if is_outer && let Err(stop) = proxy.setup.access.check_token(request.headers()) {
-            let entry = Entry::new(proxy.reporter(), Some((request.method(), request.uri())));
+            let entry = AuditEntry::new(proxy.reporter(), Some((request.method(), request.uri())));
             (Reply::stopped(&stop, entry), None)
         } else if is_outer && request.method() == Method::CONNECT {
             Box::pin(connect::answer(proxy, request)).await
@@ -228,7 +228,7 @@ async fn refuse_head(
 
 /// Answers the first request of a client that may not stay.
 pub async fn turn_away(proxy: Arc<Proxy>, mut wire: Wire, stop: Stop) {
-    let reply = stop.answer(&mut Entry::new(proxy.reporter(), None)).map(Full::new);
+    let reply = stop.answer(&mut AuditEntry::new(proxy.reporter(), None)).map(Full::new);
     let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(reply.clone())));
     let connection =
         http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(&mut wire), service);

@@ -119,12 +119,12 @@ fn take_host(head: &mut Parts) -> Result<Option<uri::Authority>, Stop> {
 
 /// What the client offered for its own hop, and we offer again for ours.
 #[derive(Clone, Copy)]
-pub struct Offer {
+pub struct HopFeatures {
     trailers: bool,
     pub websocket: bool,
 }
 
-impl Offer {
+impl HopFeatures {
     pub fn renew(self, headers: &mut HeaderMap) {
         if self.trailers {
             headers.insert(TE, HeaderValue::from_static("trailers"));
@@ -142,10 +142,10 @@ fn upgrade_to_websocket(headers: &mut HeaderMap) {
 
 /// Removes all that concerns only the client's connection. This comes before the swap, so that
 /// `Connection` cannot be used to drop a header that standin adds.
-pub fn end_hop(head: &mut Parts) -> Result<Offer, Stop> {
+pub fn end_hop(head: &mut Parts) -> Result<HopFeatures, Stop> {
     let headers = &mut head.headers;
     if !headers.keys().any(is_hop_by_hop) {
-        return Ok(Offer { trailers: false, websocket: false });
+        return Ok(HopFeatures { trailers: false, websocket: false });
     }
     if !settle_framing(headers) {
         return Err(Reason::AmbiguousRequest
@@ -153,14 +153,14 @@ pub fn end_hop(head: &mut Parts) -> Result<Offer, Stop> {
             .into());
     }
     let may_upgrade = head.method == Method::GET && head.version == Version::HTTP_11;
-    let offer = Offer {
+    let features = HopFeatures {
         trailers: has_item(headers, TE, "trailers"),
         websocket: may_upgrade
             && has_item(headers, CONNECTION, "upgrade")
             && has_item(headers, UPGRADE, "websocket"),
     };
     remove_hop_by_hop(headers);
-    Ok(offer)
+    Ok(features)
 }
 
 pub fn end_upstream_hop<B>(reply: &mut Response<B>, is_switching: bool) -> Result<(), Stop> {

@@ -13,7 +13,7 @@ use hyper::body::{Body, Frame, SizeHint};
 use crate::{
     http::pipeline::Staged,
     proxy::respond::Dialect,
-    report::Entry,
+    report::AuditEntry,
     stop::{Failure, Stop},
     upstream::Download,
 };
@@ -34,11 +34,11 @@ impl Default for Content {
 
 pub struct Reply {
     content: Content,
-    entry: Option<Box<Entry>>,
+    entry: Option<Box<AuditEntry>>,
 }
 
 impl Reply {
-    pub fn new(content: Content, entry: Box<Entry>) -> Self {
+    pub fn new(content: Content, entry: Box<AuditEntry>) -> Self {
         Self { content, entry: Some(entry) }
     }
 
@@ -46,7 +46,7 @@ impl Reply {
         Self { content: Content::default(), entry: None }
     }
 
-    pub fn stopped(stop: &Stop, entry: Box<Entry>) -> Response<Self> {
+    pub fn stopped(stop: &Stop, entry: Box<AuditEntry>) -> Response<Self> {
         Self::stopped_in(None, stop, entry)
     }
 
@@ -54,7 +54,7 @@ impl Reply {
     pub fn stopped_in(
         dialect: Option<Dialect>,
         stop: &Stop,
-        mut entry: Box<Entry>,
+        mut entry: Box<AuditEntry>,
     ) -> Response<Self> {
         let mut reply = stop.answer(&mut entry);
         if let Some(dialect) = dialect {

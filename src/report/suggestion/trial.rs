@@ -5,8 +5,8 @@ use http::{HeaderMap, Method};
 use super::Breadth;
 use crate::{
     policy::{
-        Action, Authority, Effect, HOST_LOOPBACK, HostPattern, Methods, PathPattern, Policy, Ports,
-        Request, RequestPath, Rule, Scope, Terms, Verdict,
+        Action, Authority, Effect, HOST_LOOPBACK, HostPattern, Methods, PathPattern, Policy,
+        PolicySpec, Ports, Request, RequestPath, Rule, Scope, Verdict,
     },
     report::{Line, entry::MAX_TEXT},
 };
@@ -46,7 +46,7 @@ impl Wanted {
         }
         let (scope, method, path) = self.scope(target).ok_or(UNWRITABLE)?;
         let rules = vec![Rule::new(Effect::Allow, scope)];
-        let policy = Policy::new(Terms { rules, ..Terms::default() });
+        let policy = Policy::new(PolicySpec { rules, ..PolicySpec::default() });
         let (method, headers) = (&method, &HeaderMap::new());
         let request = Request { tls: true, method, path, query: None, headers, websocket: false };
         let Verdict::Allow(permit) = policy.decide(target, Action::Request(request)) else {

@@ -28,7 +28,7 @@ const MAX_MESSAGE: u32 = 32 << 20;
 /// The first message to init. It carries those of standard input, output and error that are not a
 /// terminal.
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
+pub struct InitOrders {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     pub variables: Vec<(OsString, OsString)>,

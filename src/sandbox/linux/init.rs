@@ -25,7 +25,7 @@ use rustix::{
 };
 
 use super::{
-    channel::{Channel, Order, Place, Plan, Report},
+    channel::{Channel, InitOrders, Order, Place, Report},
     git, namespaces,
     network::{self, CONTAINER_ADDRESS, Ports},
     restrictions,
@@ -45,7 +45,7 @@ pub fn main(socket: Option<&Path>) -> io::Result<()> {
         None => io::stdin().as_fd().try_clone_to_owned()?.into(),
     };
     let channel = Arc::new(Channel::new(stream));
-    let (plan, streams) = channel.receive::<Plan>()?;
+    let (plan, streams) = channel.receive::<InitOrders>()?;
 
     let (ports, terminal) = match seal(&plan) {
         Ok(sealed) => sealed,
@@ -80,7 +80,7 @@ pub fn main(socket: Option<&Path>) -> io::Result<()> {
 }
 
 /// Returns the sandbox's ports and, if it is to have a terminal, that terminal's outer and inner end.
-fn seal(plan: &Plan) -> Result<(Ports, Option<(OwnedFd, OwnedFd)>), Error> {
+fn seal(plan: &InitOrders) -> Result<(Ports, Option<(OwnedFd, OwnedFd)>), Error> {
     let ports = match &plan.place {
         Place::Host { share } => namespaces::enter(&plan.view, share, &plan.variables)?,
         Place::Container => Ports::open(CONTAINER_ADDRESS)?,
@@ -114,7 +114,7 @@ fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 fn start(
-    plan: Plan,
+    plan: InitOrders,
     streams: Vec<OwnedFd>,
     terminal: Option<Arc<OwnedFd>>,
     in_foreground: bool,

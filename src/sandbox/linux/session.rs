@@ -16,7 +16,7 @@ use tokio::sync::mpsc::Receiver;
 
 use super::{
     advice,
-    channel::{Channel, Order, Place, Plan, Report},
+    channel::{Channel, InitOrders, Order, Place, Report},
     terminal::Terminal,
     watch::Watch,
 };
@@ -142,7 +142,8 @@ impl Session {
         let variables = inherited.chain(&variables.given);
         let variables = variables.map(|(name, value)| (name.clone(), value.clone())).collect();
         let (program, arguments, view) = (program.clone(), arguments.clone(), view.clone());
-        channel.send(&Plan { program, arguments, variables, on_terminal, place, view }, &passed)
+        channel
+            .send(&InitOrders { program, arguments, variables, on_terminal, place, view }, &passed)
     }
 
     async fn follow(mut self, mut command: Command) -> Result<Ending, Error> {

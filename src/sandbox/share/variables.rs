@@ -8,7 +8,7 @@ use std::{
 use super::{Share, trust};
 use crate::{
     credential::Placeholders,
-    policy::{AWS_VARIABLES, Effect, Host, Inject, Kind, Policy, Terms},
+    policy::{AWS_VARIABLES, Effect, Host, Inject, Kind, Policy, PolicySpec},
     sandbox::variables::{git_settings, git_variables},
 };
 
@@ -34,14 +34,14 @@ pub fn for_sandbox(
     set(&["GIT_HTTP_PROXY_AUTHMETHOD"], "basic");
     set(&trust::VARIABLES, &share.seen(trust::BUNDLE)?);
     set(&["WGETRC"], &share.seen(trust::WGETRC)?);
-    let of_policy = &policy.terms().sandbox_env;
+    let of_policy = &policy.spec().sandbox_env;
     of_policy.iter().for_each(|(name, value)| set(&[name], value));
     // The policy's come last, so that it can still name another proxy or trust store.
     let java = [Some(&java_options(share, &direct)?), of_policy.get(JAVA)].map(|it| it.cloned());
     set(&[JAVA], &Vec::from_iter(java.into_iter().flatten()).join(" "));
 
     let mut git = Vec::new();
-    let credentials = policy.terms().credentials.iter().enumerate();
+    let credentials = policy.spec().credentials.iter().enumerate();
     for (position, credential) in credentials.filter(|(_, credential)| credential.is_usable()) {
         let placeholder = placeholders.text(position);
         credential.env.iter().for_each(|name| set(&[name], placeholder));
@@ -62,7 +62,7 @@ pub fn for_sandbox(
 
 /// The hosts that the policy names and does not deny.
 pub fn proxied_hosts(policy: &Policy) -> Vec<String> {
-    let Terms { rules, credentials, .. } = policy.terms();
+    let PolicySpec { rules, credentials, .. } = policy.spec();
     let allowed = rules.iter().filter(|rule| rule.effect != Effect::Deny).map(|rule| &rule.scope);
     let injected = credentials.iter().flat_map(|credential| &credential.inject).map(|i| &i.scope);
     let hosts = allowed.chain(injected).map(|scope| scope.host.without_port());
@@ -71,7 +71,7 @@ pub fn proxied_hosts(policy: &Policy) -> Vec<String> {
 
 /// The sandbox's own loopback, except where the policy names it to mean the proxy's.
 fn direct_hosts(policy: &Policy) -> Vec<&'static str> {
-    let granting = policy.terms().rules.iter().filter(|rule| rule.effect != Effect::Deny);
+    let granting = policy.spec().rules.iter().filter(|rule| rule.effect != Effect::Deny);
     let named: Vec<Host> = granting.filter_map(|rule| rule.scope.host.single_host()).collect();
     let is_direct = |host: &&str| !named.iter().any(|named| named.as_str() == *host);
     ["localhost", "127.0.0.1", "::1"].into_iter().filter(is_direct).collect()

@@ -5,7 +5,7 @@ use std::{ffi::OsStr, path::PathBuf};
 use super::Variables;
 use crate::{
     disk, environment,
-    policy::{AWS_VARIABLES, Kind, Policy, Source},
+    policy::{AWS_VARIABLES, Kind, Policy, SecretSource},
     sandbox::{View, view::Trail},
 };
 
@@ -48,9 +48,9 @@ impl Variables {
 
 /// The profile whose keys the policy signs with.
 fn signing_profile(policy: &Policy) -> Option<String> {
-    policy.terms().credentials.iter().find_map(|credential| {
+    policy.spec().credentials.iter().find_map(|credential| {
         match (&credential.kind, &credential.source) {
-            (Kind::Aws(_), Source::Command { argv, .. }) => {
+            (Kind::Aws(_), SecretSource::Command { argv, .. }) => {
                 argv.iter().skip_while(|word| *word != "--profile").nth(1).cloned()
             }
             _ => None,

@@ -14,7 +14,7 @@ use crate::{
     environment::is_variable_name,
     policy::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, HostPattern, Inject, Kind, OAuth,
-        OAuthGrant, Ports, Scope, Source,
+        OAuthGrant, Ports, Scope, SecretSource,
     },
     source::{Loader, Place, Placed, Problem, Problems},
 };
@@ -38,7 +38,7 @@ enum Read {
     /// It is optional, and its host needs this variable, which is not set.
     LeftOut(Credential, String),
     /// It is optional, and this build has no `aws` feature.
-    Unsupported(Arc<str>, Source),
+    Unsupported(Arc<str>, SecretSource),
 }
 
 /// Gives the entry's service, unless it has a mistake.
@@ -94,8 +94,10 @@ fn credential(
     }
     let source = match (entry.from.take(), &entry.aws) {
         (Some(from), _) => source(loader, from.0, ("from", place), folder, found),
-        (None, Some(aws)) => Some(aws.profile.as_deref().map_or(Source::AwsVariables, aws_profile)),
-        (None, None) => Some(Source::Default { variables: env.clone() }),
+        (None, Some(aws)) => {
+            Some(aws.profile.as_deref().map_or(SecretSource::AwsVariables, aws_profile))
+        }
+        (None, None) => Some(SecretSource::Default { variables: env.clone() }),
     };
     if cfg!(not(feature = "aws")) && entry.aws.is_some() && entry.optional {
         return Some(Read::Unsupported(service?, source?));
@@ -179,7 +181,7 @@ fn source(
     (key, parent): (&str, &Place),
     folder: Option<&Path>,
     found: &mut Problems,
-) -> Option<Source> {
+) -> Option<SecretSource> {
     let place = &parent.key(key);
     // The value is never shown: it may be the secret itself, pasted in the wrong place.
     let usage = || {
@@ -198,26 +200,26 @@ fn named_source(
     from: shape::From,
     place: &Place,
     folder: Option<&Path>,
-) -> Result<Option<Source>, Problem> {
+) -> Result<Option<SecretSource>, Problem> {
     let path = |typed: &str| {
         let path = loader.resolve(folder.unwrap_or(Path::new("")), typed.trim());
         std::path::absolute(path).map_err(|error| place.error(error))
     };
     Ok(Some(match (from.env, from.file, from.command, from.keyring, from.refresh) {
         (Some(name), None, None, None, None) if is_variable_name(name.trim()) => {
-            Source::Env(name.trim().to_owned())
+            SecretSource::Env(name.trim().to_owned())
         }
-        (None, Some(file), None, None, None) => Source::File(path(&file)?),
+        (None, Some(file), None, None, None) => SecretSource::File(path(&file)?),
         (None, None, Some(command), None, refresh) if !command.is_empty() => {
             let mut argv: Vec<_> = command.into_iter().map(|word| word.0).collect();
             if argv[0].contains('/') {
                 argv[0] = path(&argv[0])?.display().to_string();
             }
             let refresh = refresh.map(|Text(typed)| duration(&typed, &place.key("refresh")));
-            Source::Command { argv, refresh: refresh.transpose()? }
+            SecretSource::Command { argv, refresh: refresh.transpose()? }
         }
         (None, None, None, Some(shape::Keyring { service, account }), None) => {
-            Source::Keyring { service, account }
+            SecretSource::Keyring { service, account }
         }
         _ => return Ok(None),
     }))
@@ -229,7 +231,7 @@ fn duration(typed: &str, place: &Place) -> Result<Duration, Problem> {
         .ok_or_else(|| place.error("write a time above 0 with its unit, such as 30s, 55m or 2h"))
 }
 
-fn aws_profile(profile: &str) -> Source {
+fn aws_profile(profile: &str) -> SecretSource {
     let argv = [
         "aws",
         "configure",
@@ -239,7 +241,7 @@ fn aws_profile(profile: &str) -> Source {
         "--format",
         "process",
     ];
-    Source::Command { argv: argv.map(str::to_owned).to_vec(), refresh: None }
+    SecretSource::Command { argv: argv.map(str::to_owned).to_vec(), refresh: None }
 }
 
 fn kind(

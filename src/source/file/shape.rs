@@ -22,11 +22,11 @@ pub struct File {
     /// Built-in policies by name, and files by their path from this one.
     pub include: Option<Vec<String>>,
     /// What may pass. A host with no port means ports 443 and 80.
-    pub allow: Option<Vec<Unread<HostOr<Entry>>>>,
+    pub allow: Option<Vec<Unread<HostOr<RuleEntry>>>>,
     /// What waits for a person's approval.
-    pub ask: Option<Vec<Unread<HostOr<Entry>>>>,
+    pub ask: Option<Vec<Unread<HostOr<RuleEntry>>>>,
     /// What is refused, whatever else allows it. A host with no port means every port.
-    pub deny: Option<Vec<Unread<HostOr<Entry>>>>,
+    pub deny: Option<Vec<Unread<HostOr<RuleEntry>>>>,
     /// Non-public addresses or CIDRs to which allowed hosts may lead.
     pub allow_private: Option<Vec<String>>,
     /// Variables for the sandbox. Never put a secret here.
@@ -37,7 +37,7 @@ pub struct File {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a host, or a map with `host`")]
-pub struct Entry {
+pub struct RuleEntry {
     /// A name, pattern, address or CIDR, with an optional port.
     pub host: String,
     /// Only these methods. WRITE is all but GET, HEAD and OPTIONS.

@@ -12,7 +12,7 @@ fn variables(name: &str) -> Option<String> {
 fn read(yaml: &str) -> Result<String, String> {
     let draft = Draft::from_text("p.yaml", yaml, &variables);
     draft.problems.check().map_err(|problems| problems.to_string())?;
-    Ok(format!("{:?}", draft.terms(&Selection::default())))
+    Ok(format!("{:?}", draft.spec(&Selection::default())))
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::{
     environment::is_variable_name,
     policy::{
         AWS_VARIABLES, Aws, Credential, Effect, Foreign, HostPattern, Inject, Kind, Ports, Rule,
-        Source,
+        SecretSource,
     },
     source::{Loader, Place, Placed, Problem, file, service_name},
 };
@@ -136,7 +136,7 @@ impl Wanted {
                 loader.draft.notes.warn(&place, note);
                 return Ok(());
             }
-            (true, false) => (env, Source::Default { variables }, Kind::Fixed, fixed),
+            (true, false) => (env, SecretSource::Default { variables }, Kind::Fixed, fixed),
             (false, true) if cfg!(not(feature = "aws")) => {
                 let why = "this standin was built without the `aws` feature";
                 loader.draft.notes.warn(&place, format!("service `{service}` is left out: {why}"));
@@ -145,7 +145,7 @@ impl Wanted {
             }
             (false, true) => {
                 let kind = Kind::Aws(Aws { services: vec!["bedrock".to_owned()] });
-                (vec![AWS_VARIABLES[0].to_owned()], Source::AwsVariables, kind, signed)
+                (vec![AWS_VARIABLES[0].to_owned()], SecretSource::AwsVariables, kind, signed)
             }
             (false, false) => {
                 return Err(

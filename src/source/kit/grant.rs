@@ -6,7 +6,7 @@ use http::header::AUTHORIZATION;
 
 use crate::{
     environment::Variables,
-    policy::{Credential, Inject, Kind, Source},
+    policy::{Credential, Inject, Kind, SecretSource},
     source::{Draft, Loader, Place, Placed, builtin},
 };
 
@@ -123,8 +123,8 @@ pub fn limit(loader: &mut Loader<'_>, asked: Credential) -> Credential {
     };
     // The kit picks the service too, and with it a keychain entry that may hold any other secret.
     let source = match (asked.source, asked.env.first()) {
-        (Source::Default { .. }, Some(name)) if twin.item.service != asked.service => {
-            Source::Env(name.clone())
+        (SecretSource::Default { .. }, Some(name)) if twin.item.service != asked.service => {
+            SecretSource::Env(name.clone())
         }
         (source, _) => source,
     };

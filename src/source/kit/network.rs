@@ -13,7 +13,7 @@ const METHODS: [&str; 9] =
 /// An entry of `network-policy@2`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a host, or a map with `hosts`")]
-pub struct Entry {
+pub struct NetworkEntry {
     hosts: Vec<String>,
     #[serde(default, deserialize_with = "file::present")]
     methods: Option<Vec<String>>,
@@ -55,7 +55,7 @@ pub fn add(loader: &mut Loader<'_>, item: Rule, place: Place) {
     }
 }
 
-impl Entry {
+impl NetworkEntry {
     pub fn of(host: String) -> Self {
         Self { hosts: vec![host], methods: None, paths: None }
     }

@@ -2,7 +2,7 @@ use http::{HeaderMap, Method};
 
 use super::{Kits, Options, options::Phase};
 use crate::{
-    policy::{Action, Authority, Policy, Request, Source, Verdict},
+    policy::{Action, Authority, Policy, Request, SecretSource, Verdict},
     source::{Draft, Loader, Selection, document::Document},
 };
 
@@ -52,7 +52,7 @@ fn verdict(draft: &Draft, request: &str) -> Option<Vec<String>> {
     let (method, headers) = (&method.parse::<Method>().unwrap(), &HeaderMap::new());
     let path = if path.is_empty() { "/" } else { path };
     let request = Request { tls: true, method, path, query: None, headers, websocket: false };
-    let policy = Policy::new(draft.terms(&Selection::default()));
+    let policy = Policy::new(draft.spec(&Selection::default()));
     let target = Authority::parse(target, Some(443)).unwrap();
     let Verdict::Allow(permit) = policy.decide(&target, Action::Request(request)) else {
         return None;
@@ -200,7 +200,7 @@ fn a_secret_goes_only_where_a_built_in_or_a_grant_sends_it() {
 fn a_kit_cannot_pick_another_keychain_entry_variable_or_file() {
     let renamed = v2_key("github", "OPENAI_API_KEY", "domain: api.openai.com, scheme: bearer");
     let draft = loaded(&[&renamed], &Options::default());
-    assert_eq!(draft.credentials[0].item.source, Source::Env("OPENAI_API_KEY".to_owned()));
+    assert_eq!(draft.credentials[0].item.source, SecretSource::Env("OPENAI_API_KEY".to_owned()));
 
     let v1 = "{ schemaVersion: '1', egress: { api.anthropic.com: anthropic }, \
         credentials: { sources: { anthropic: { env: [ANTHROPIC_API_KEY, GH_TOKEN], file: { path: ~/.netrc } } } }, \

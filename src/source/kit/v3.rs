@@ -8,7 +8,7 @@ use serde_yaml::Value;
 use super::{
     arguments::Arguments,
     credential::{ApiKey, OAuth, Wanted},
-    network::{self, Entry},
+    network::{self, NetworkEntry},
     options::Phase,
 };
 use crate::{
@@ -245,7 +245,7 @@ impl Reader<'_, '_> {
             let denies = place.items("deny", lists.deny).map(|entry| (Effect::Deny, entry));
             for (effect, (value, place)) in allows.chain(denies) {
                 let entry = match value {
-                    Value::String(host) => Ok(Entry::of(host)),
+                    Value::String(host) => Ok(NetworkEntry::of(host)),
                     value if takes_bounds => place.read(value),
                     _ => Err(place.error("network-policy@1 lists only hosts: for more, write @2")),
                 };

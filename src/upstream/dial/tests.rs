@@ -55,7 +55,7 @@ async fn dial(rules: &str, target: &str, answer: &[&str]) -> (String, Vec<String
         &format!("allow: [{{ host: '**:*', tunnel: true }}]\n{rules}"),
         &|_| None,
     );
-    let policy = Policy::new(draft.terms(&Selection::default()));
+    let policy = Policy::new(draft.spec(&Selection::default()));
     let Verdict::Allow(permit) =
         policy.decide(&Authority::parse(target, None).unwrap(), Action::Tunnel)
     else {
