@@ -25,8 +25,12 @@ use std::{io::Write, process::ExitCode};
 use clap::{Parser, Subcommand};
 
 use crate::{
-    app::{Failure, prepare, run, serve},
-    compat::clearance::{ensure, program as clearance},
+    app::{
+        Failure,
+        options::{RunOptions, ServeOptions},
+        prepare, run, serve,
+    },
+    compat::clearance::{self, ensure},
 };
 
 /// Keeps API keys out of agent sandboxes.
@@ -43,11 +47,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a command with a proxy as its only way out
-    Run(run::Args),
+    Run(RunOptions),
     /// Run the proxy in the foreground, as a sidecar
-    Serve(serve::Args),
+    Serve(ServeOptions),
     /// Write the state and share folders that `serve` will use, and exit
-    Prepare(serve::Args),
+    Prepare(ServeOptions),
     /// Keep secrets in the OS keychain
     Secret(secret::Args),
     /// Say what a policy allows, and how to fix each problem with it

@@ -4,6 +4,7 @@
 
 mod cached;
 mod command;
+mod encode;
 pub mod keychain;
 mod location;
 pub mod mask;
@@ -16,11 +17,15 @@ pub mod swap;
 mod vault;
 
 pub use self::{
-    location::{FILE_SUFFIX, MAX_SECRET, checked},
+    location::{FILE_SUFFIX, checked},
     mint::Minting,
     placeholder::{Placeholders, Seed},
     vault::{Missing, Vault, VaultSettings},
 };
+
+pub const MAX_SECRET: usize = 64 << 10;
+/// A shorter secret, such as `test`, would turn up in any text by chance, so it must be the whole text.
+const DISTINCTIVE: usize = 12;
 
 /// Why a secret cannot be had. It never holds the secret, nor what a failing source printed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

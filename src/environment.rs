@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
+pub type Environment = BTreeMap<OsString, OsString>;
+
 /// Looks up a variable. Readers take one of these, so that tests need no real environment.
 pub type Variables<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
 
@@ -11,7 +13,7 @@ pub fn var(name: &str) -> Option<String> {
 }
 
 /// Every variable, exactly as it is, for handing on to a command.
-pub fn all() -> BTreeMap<OsString, OsString> {
+pub fn all() -> Environment {
     std::env::vars_os().collect()
 }
 
@@ -25,4 +27,9 @@ pub fn base_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
 pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// The items of a list in a variable, parted by commas or spaces.
+pub fn words(listed: &str) -> impl Iterator<Item = &str> {
+    listed.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
 }

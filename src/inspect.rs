@@ -12,7 +12,7 @@ use http::{Response, request::Parts};
 
 use crate::{
     http::pipeline::{Pipeline, Stage},
-    policy::{Effect, NameRules, Protocol, Refusal, Rule},
+    policy::{Effect, NameRules, Protocol, Refusal, Rule, Wording},
     stop::Stop,
 };
 
@@ -80,6 +80,14 @@ fn read(
     })
 }
 
+fn refuse(protocol: Protocol, name: &str, rule: &Rule) -> Refusal {
+    let (Wording { key, noun, reason, .. }, entry) = (protocol.wording(), rule.scope.brief());
+    let fix = format!(
+        "put {name:?} under `{key}.allow` of the entry `{entry}`, and not under its `deny`"
+    );
+    reason.because(format!("the {noun} {name:?} is not allowed")).by(&rule.name).fix(fix)
+}
+
 impl Findings {
     /// Every entry's rules apply to every name. It gives an entry that asks, if one does.
     pub fn judge<'p>(
@@ -95,7 +103,7 @@ impl Findings {
                     match names.decide(name) {
                         Effect::Allow => {}
                         Effect::Ask => asking = Some(rule),
-                        Effect::Deny => return Err(names.protocol.refuse(name, rule).into()),
+                        Effect::Deny => return Err(refuse(names.protocol, name, rule).into()),
                     }
                 }
             }

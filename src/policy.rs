@@ -3,6 +3,7 @@
 //! Every source of rules compiles to one [`Policy`]. [`Policy::decide`] is the only way to get a
 //! [`Permit`], and nothing can be resolved, dialled or given a secret without one.
 
+mod action;
 mod address;
 mod credential;
 mod host;
@@ -21,22 +22,22 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 
 pub use self::{
+    action::{Action, Request},
     address::{Vetted, is_public, parse_network},
     credential::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant,
         SecretSource,
     },
     host::{Authority, Host},
-    names::{NameRules, Protocol},
+    names::{Effect, NameRules, Protocol, Wording},
     overrides::{BodySearch, is_header_alias},
     path::{PathPattern, RequestPath},
     pattern::{HostPattern, Ports},
     permit::{Destination, Grant, Permit, Question},
-    refusal::{Reason, Refusal},
-    rule::{Effect, Methods, Rule, Scope},
-    verdict::{Action, Admission, Request, Verdict},
+    refusal::{Fix, Reason, Refusal},
+    rule::{Methods, Rule, Scope},
+    verdict::{Admission, Verdict},
 };
-use crate::compat::clearance::settings::Clearance;
 
 /// The name by which a sandbox reaches the loopback of standin's own machine.
 pub const HOST_LOOPBACK: &str = "host.standin.internal";
@@ -52,7 +53,14 @@ pub struct PolicySpec {
     pub read_only: bool,
     /// Ask about a host that no rule names, instead of refusing it.
     pub ask_unlisted: bool,
-    pub clearance: Option<Clearance>,
+    pub hints: FixHints,
+}
+
+/// What fixes add where some rules came from another program's settings.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct FixHints {
+    pub beside_allow: &'static str,
+    pub for_private: &'static str,
 }
 
 #[derive(Debug)]

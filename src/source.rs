@@ -21,19 +21,18 @@ use ipnet::IpNet;
 use self::document::Document;
 pub use self::{
     document::{
-        Place,
+        MAX_FILE_SIZE, Place, Placed,
         problem::{Problem, Problems},
     },
     file::service_name,
 };
 use crate::{
-    compat::clearance::{settings::Clearance, variables},
+    compat::clearance::{self, variables::Reading},
     disk,
-    environment::Variables,
+    environment::{Variables, words},
     policy::{Credential, Effect, HostPattern, PolicySpec, Ports, Rule, SecretSource},
 };
 
-pub const MAX_FILE_SIZE: u64 = 4 << 20;
 const MAX_INCLUDE_DEPTH: usize = 8;
 pub const AUTO: &str = "auto";
 const ALLOW_HOSTS: &str = "STANDIN_ALLOW_HOSTS";
@@ -81,15 +80,8 @@ impl Selection {
 
     /// Whether the policy is `auto` by default.
     pub fn is_auto(&self, variables: Variables<'_>) -> bool {
-        self.is_unsaid(variables) && !variables::is_set(variables)
+        self.is_unsaid(variables) && !clearance::variables::is_set(variables)
     }
-}
-
-/// Something that was read, and where.
-#[derive(Debug, Clone)]
-pub struct Placed<T> {
-    pub item: T,
-    pub place: Place,
 }
 
 /// A built-in policy that was asked for. It is of no use unless one of its secrets is found.
@@ -105,7 +97,7 @@ pub struct Draft {
     pub credentials: Vec<Placed<Credential>>,
     pub allow_private: Vec<IpNet>,
     pub sandbox_env: BTreeMap<String, String>,
-    pub clearance: Option<Clearance>,
+    pub clearance: Option<clearance::Settings>,
     /// The policies as they were named, or the default that was picked.
     pub names: Vec<String>,
     /// Every file that was read.
@@ -132,7 +124,7 @@ impl Draft {
         loader.kits = kit::Kits::new(&selection.kits);
         loader.draft.names = selection.policies.clone();
         if selection.is_unsaid(variables) {
-            let default = if selection.is_auto(variables) { AUTO } else { variables::NAME };
+            let default = if selection.is_auto(variables) { AUTO } else { clearance::NAME };
             loader.draft.names.push(default.to_owned());
         }
         for name in loader.draft.names.clone() {
@@ -171,14 +163,17 @@ impl Draft {
             sandbox_env: self.sandbox_env.clone(),
             read_only: selection.read_only,
             ask_unlisted: selection.ask,
-            clearance: self.clearance.clone(),
+            hints: self
+                .clearance
+                .as_ref()
+                .map_or_else(<_>::default, |_| clearance::variables::HINTS),
         }
     }
 }
 
-pub struct Loader<'a> {
-    pub draft: Draft,
-    pub variables: Variables<'a>,
+struct Loader<'a> {
+    draft: Draft,
+    variables: Variables<'a>,
     /// The services that each policy read so far brings, its includes counted.
     seen: HashMap<String, Vec<Arc<str>>>,
     depth: usize,
@@ -220,9 +215,16 @@ impl<'a> Loader<'a> {
     }
 
     fn add_builtin(&mut self, name: &str) -> Result<Vec<Arc<str>>, String> {
-        if name == variables::NAME {
+        if name == clearance::NAME {
             return self.once(name.to_owned(), |loader| {
-                variables::read(loader);
+                let (Reading { rules, allow_private, files, problems }, settings) =
+                    clearance::variables::read(loader.variables);
+                let draft = &mut loader.draft;
+                draft.rules.extend(rules);
+                draft.allow_private.extend(allow_private);
+                draft.files.extend(files);
+                draft.problems.take_over(problems);
+                draft.clearance = Some(settings);
                 Ok(Vec::new())
             });
         }
@@ -274,7 +276,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Notes a problem, so that reading can go on.
-    pub fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+    fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
         self.draft.problems.keep(result)
     }
 
@@ -319,11 +321,6 @@ impl<'a> Loader<'a> {
         conflict::find(draft);
         self.draft
     }
-}
-
-/// The items of a list in a variable, parted by commas or spaces.
-pub fn words(listed: &str) -> impl Iterator<Item = &str> {
-    listed.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
 }
 
 fn secret_variables(credential: &Credential) -> Vec<String> {

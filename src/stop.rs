@@ -1,11 +1,8 @@
-//! Why a request went no further, and the reply that says so.
+//! Why a request went no further.
 
 use std::{fmt::Display, ops::Deref};
 
-use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, header};
-use hyper::ext::ReasonPhrase;
-use serde_json::json;
+use http::StatusCode;
 
 use crate::{
     policy::{Reason, Refusal},
@@ -146,7 +143,7 @@ impl Stop {
         }
     }
 
-    fn status(&self) -> StatusCode {
+    pub fn status(&self) -> StatusCode {
         match self {
             Self::Refused(refusal) => match refusal.reason {
                 Reason::RateLimited { .. } => StatusCode::TOO_MANY_REQUESTS,
@@ -162,7 +159,12 @@ impl Stop {
         match self {
             Self::Refused(refusal) => {
                 entry.rule.clone_from(&refusal.rule);
-                entry.stopped(Decision::Deny, self.code(), &refusal.message, refusal.fix.clone());
+                entry.stopped(
+                    Decision::Deny,
+                    self.code(),
+                    &refusal.message,
+                    refusal.fix.as_ref().map(ToString::to_string),
+                );
             }
             Self::Failed(failure, cause) => {
                 let (code, status, fix) = failure.describe();
@@ -172,53 +174,5 @@ impl Stop {
                 entry.stopped(Decision::Error, code, cause, cause.fix.or(fix).map(str::to_owned));
             }
         }
-    }
-
-    /// Records it, and gives the reply.
-    ///
-    /// Clients each show a different part of an error, so the reason is in all of them: the status
-    /// line, npm's notice, and twice in a JSON body that is labelled as text, or git would drop it.
-    pub fn answer(&self, entry: &mut AuditEntry) -> Response<Bytes> {
-        self.record(entry);
-        let (code, status) = (self.code(), self.status());
-        entry.status = Some(status);
-        let message = self.for_agent();
-        let kind = if matches!(self, Self::Refused(_)) { "permission_error" } else { "api_error" };
-        let error = json!({ "type": kind, "code": code, "message": message });
-        let body = json!({ "type": "error", "error": error, "message": message });
-
-        let mut reply = Response::new(Bytes::from(format!("{body}\n")));
-        *reply.status_mut() = status;
-        let one_line: String =
-            message.chars().filter(|c| matches!(c, ' '..='~')).take(300).collect();
-        if let Ok(phrase) = ReasonPhrase::try_from(one_line.clone()) {
-            reply.extensions_mut().insert(phrase);
-        }
-        let headers = reply.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        headers.insert(REASON_HEADER, HeaderValue::from_static(code));
-        headers.extend(
-            HeaderValue::try_from(one_line)
-                .map(|notice| (header::HeaderName::from_static("npm-notice"), notice)),
-        );
-        match self {
-            Self::Refused(refusal)
-                if let Reason::RateLimited { retry_after_seconds } = refusal.reason =>
-            {
-                headers.insert(header::RETRY_AFTER, retry_after_seconds.into());
-            }
-            Self::Failed(Failure::ClientTokenRequired, _) => {
-                headers.insert(
-                    header::PROXY_AUTHENTICATE,
-                    HeaderValue::from_static("Basic realm=\"standin\""),
-                );
-            }
-            // A fault of the network may pass, so SDKs are left to retry it.
-            Self::Failed(failure, _)
-                if status.is_server_error()
-                    && !matches!(failure, Failure::Tls | Failure::NoCommonProtocol) => {}
-            _ => drop(headers.insert("x-should-retry", HeaderValue::from_static("false"))),
-        }
-        reply
     }
 }

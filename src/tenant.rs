@@ -1,7 +1,109 @@
-//! All that belongs to one sandbox.
+//! All that belongs to one sandbox: its policy and secrets, rates, approvals, time limit and reports.
 
 pub mod approval;
 pub mod authorize;
-pub mod rate;
+mod rate;
 
-pub use crate::proxy::Generation;
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use tokio::sync::watch;
+
+use self::{approval::Approvals, rate::Rates};
+use crate::{
+    credential::Vault,
+    policy::{Policy, Reason},
+    report::Reporter,
+    stop::{Failure, Stop},
+    upstream::Pool,
+};
+
+pub struct Tenant {
+    generation: watch::Sender<Arc<Generation>>,
+    pub approvals: Approvals,
+    pub reporter: Arc<Reporter>,
+    /// Where rotated refresh tokens are kept.
+    pub token_folder: PathBuf,
+    /// After this, everything is refused.
+    expires: Option<SystemTime>,
+}
+
+/// What a reload replaces, all at once. Each request is served by one generation throughout.
+pub struct Generation {
+    pub policy: Policy,
+    pub vault: Vault,
+    rates: Rates,
+    /// Its connections were vetted under this policy, so they go with it.
+    pub pool: Arc<Pool>,
+}
+
+impl Generation {
+    pub fn new(policy: Policy, vault: Vault) -> Arc<Self> {
+        Self::counting_from(&Rates::default(), policy, vault)
+    }
+
+    /// The next generation, which goes on with this one's counts.
+    pub fn followed_by(&self, policy: Policy, vault: Vault) -> Arc<Self> {
+        Self::counting_from(&self.rates, policy, vault)
+    }
+
+    fn counting_from(earlier: &Rates, policy: Policy, vault: Vault) -> Arc<Self> {
+        Arc::new(Self { rates: Rates::after(earlier, &policy), policy, vault, pool: Pool::new() })
+    }
+}
+
+impl Tenant {
+    pub fn new(
+        first: Arc<Generation>,
+        reporter: Arc<Reporter>,
+        token_folder: PathBuf,
+        expires: Option<SystemTime>,
+    ) -> Arc<Self> {
+        let (generation, approvals) = (watch::Sender::new(first.clone()), Approvals::default());
+        let tenant = Self { generation, approvals, reporter, token_folder, expires };
+        tenant.replace(first);
+        Arc::new(tenant)
+    }
+
+    pub fn generation(&self) -> Arc<Generation> {
+        self.generation.borrow().clone()
+    }
+
+    /// The next request on any connection gets the new policy, and what is under way is judged anew.
+    pub fn replace(&self, generation: Arc<Generation>) {
+        for credential in generation.policy.spec().credentials.iter().filter(|c| c.is_usable()) {
+            self.reporter.metrics.announce(&credential.service);
+        }
+        self.generation.send_replace(generation);
+    }
+
+    /// Returns when `--ttl` is over, and never without one.
+    pub async fn expired(&self) {
+        let Some(expires) = self.expires else { return std::future::pending().await };
+        // Timers stand still while a laptop sleeps, so look at the wall clock often.
+        while let Ok(left) = expires.duration_since(SystemTime::now()) {
+            tokio::time::sleep(left.min(Duration::from_secs(1))).await;
+        }
+    }
+
+    /// The reasons to refuse that have nothing to do with the request.
+    pub fn check_in_service(&self) -> Result<(), Stop> {
+        if self.expires.is_some_and(|expires| SystemTime::now() >= expires) {
+            return Err(expired());
+        }
+        if self.reporter.audit.is_stuck() {
+            return Err(Failure::AuditUnavailable.because("the audit log cannot be written"));
+        }
+        Ok(())
+    }
+}
+
+fn expired() -> Stop {
+    Reason::Expired
+        .because("this sandbox's time is over")
+        .fix("start standin again, with a longer --ttl")
+        .into()
+}

@@ -3,7 +3,6 @@
 mod bypass;
 mod corporate;
 mod dial;
-mod download;
 mod held;
 mod http1;
 mod http2;
@@ -12,9 +11,17 @@ mod pool;
 mod pulse;
 mod upload;
 
-use std::{io, net::IpAddr, time::Duration};
+use std::{
+    io,
+    net::IpAddr,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 
+use bytes::Bytes;
 use http::Response;
+use hyper::body::{Body, Frame, SizeHint};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
@@ -23,7 +30,6 @@ use tokio_util::either::Either;
 pub use self::{
     corporate::UpstreamProxy,
     dial::{Dialer, Network},
-    download::Download,
     pool::Pool,
     upload::Upload,
 };
@@ -79,4 +85,41 @@ pub fn keep_alive(stream: &TcpStream) -> io::Result<()> {
         .with_time(Duration::from_secs(15))
         .with_interval(Duration::from_secs(5));
     SockRef::from(stream).set_tcp_keepalive(&probes.with_retries(4))
+}
+
+/// A reply's body, over either protocol. Dropping it before its end cancels the request.
+pub enum Download {
+    Http1(http1::Receiving),
+    Http2(http2::Receiving),
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Http1(body) => body.poll_frame(cx).map_err(io::Error::other),
+            Self::Http2(body) => {
+                body.poll_frame(cx).map_err(|error| io::Error::other(http2::describe(&error)))
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Http1(receiving) => receiving.body.is_end_stream(),
+            Self::Http2(receiving) => receiving.stream.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Http1(receiving) => receiving.body.size_hint(),
+            Self::Http2(_) => SizeHint::new(),
+        }
+    }
 }

@@ -79,7 +79,7 @@ pub fn serve(
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => drop(tokio::spawn(obey(proxy.clone(), stream, reloads.clone()))),
-                Err(_) => tokio::time::sleep(crate::proxy::client::ACCEPT_BACKOFF).await,
+                Err(_) => tokio::time::sleep(crate::proxy::ACCEPT_BACKOFF).await,
             }
         }
     });
@@ -94,8 +94,10 @@ async fn obey(
     let mut command = Vec::new();
     (&mut stream).take(MAX_COMMAND).read_to_end(&mut command).await?;
     let reply = match serde_json::from_slice(&command)? {
-        Command::Pending => Reply::Pending(proxy.approvals.pending()),
-        Command::Answer { id, answer } => Reply::Answered(proxy.approvals.answer(&id, answer)),
+        Command::Pending => Reply::Pending(proxy.tenant.approvals.pending()),
+        Command::Answer { id, answer } => {
+            Reply::Answered(proxy.tenant.approvals.answer(&id, answer))
+        }
         Command::Reload => {
             let (request, outcome) = oneshot::channel();
             let _ = reloads.send(request).await;

@@ -1,9 +1,16 @@
 //! Options that several commands take.
 
+mod run;
+mod serve;
+
 use std::{path::PathBuf, time::Duration};
 
 use tracing::level_filters::LevelFilter;
 
+pub use self::{
+    run::RunOptions,
+    serve::{DEFAULT_ADDRESS, ServeOptions},
+};
 use super::{Failure, listen};
 use crate::environment;
 

@@ -17,9 +17,9 @@ use super::{
     Failure, Outcome,
     listen::Address,
     load::{self, Loaded},
-    logging, process,
-    serve::{Args, DEFAULT_ADDRESS},
-    start,
+    logging,
+    options::{DEFAULT_ADDRESS, ServeOptions},
+    process, start,
 };
 use crate::{
     credential::{self, Vault, VaultSettings},
@@ -31,13 +31,12 @@ use crate::{
     tls::{Ca, Roots},
 };
 
-pub fn run(args: Args) -> Outcome {
+pub fn run(args: ServeOptions) -> Outcome {
     process::forbid_dumps()?;
     logging::init(args.proxy.log_level, std::io::stderr);
     process::block_on(async {
         let prepared = Prepared::new(&args, &Arc::default()).await?;
-        let share =
-            prepared.write_share(&args, &args.addresses(&prepared.loaded.generation.policy))?;
+        let share = prepared.write_share(&args, &args.addresses(&prepared.loaded.draft))?;
         tracing::info!("prepared {}", share.folder.display());
         Ok(ExitCode::SUCCESS)
     })?
@@ -56,7 +55,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub async fn new(args: &Args, metrics: &Arc<Metrics>) -> Result<Self, Failure> {
+    pub async fn new(args: &ServeOptions, metrics: &Arc<Metrics>) -> Result<Self, Failure> {
         let draft = Draft::load(&args.selection, &environment::var);
         draft.problems.check()?;
         let state = State::open(&args.folder.state()?)?;
@@ -66,7 +65,7 @@ impl Prepared {
         loaded.draft.problems.first_lines().for_each(|line| tracing::warn!("warning: {line}"));
         loaded.draft.notes.first_lines().for_each(|line| tracing::info!("note: {line}"));
         let client_token = client_token(args)?;
-        args.check_exposure(&loaded.generation.policy)?;
+        args.check_exposure(&loaded.generation.policy, &loaded.draft)?;
         let ca = args.proxy.own_ca()?.map_or_else(|| state.ca(&state_lock), Ok)?;
         let roots = Roots::load(&args.proxy.upstream_ca)?;
 
@@ -78,7 +77,11 @@ impl Prepared {
         Ok(Self { state, vault_settings, loaded, ca, roots, client_token, share_folder, locks })
     }
 
-    pub fn write_share(&self, args: &Args, addresses: &[Address]) -> Result<Share, Failure> {
+    pub fn write_share(
+        &self,
+        args: &ServeOptions,
+        addresses: &[Address],
+    ) -> Result<Share, Failure> {
         let mut proxy_url = args.proxy_url.clone().map_or_else(|| local_url(addresses), Ok)?;
         set_password(&mut proxy_url, self.client_token.as_ref());
         let seen_as = args.share_as.clone().unwrap_or_else(|| self.share_folder.clone());
@@ -91,7 +94,12 @@ impl Prepared {
 }
 
 /// `state` and `share` are real paths.
-pub fn check_apart(args: &Args, state: &Path, vault: &Vault, share: &Path) -> Result<(), Failure> {
+pub fn check_apart(
+    args: &ServeOptions,
+    state: &Path,
+    vault: &Vault,
+    share: &Path,
+) -> Result<(), Failure> {
     if state.starts_with(share) {
         return Err(Failure::new(
             "the sandbox would see the CA's key: put --state outside --share",
@@ -107,7 +115,7 @@ pub fn check_apart(args: &Args, state: &Path, vault: &Vault, share: &Path) -> Re
     }
 }
 
-pub fn client_token(args: &Args) -> Result<Option<SecretString>, Failure> {
+pub fn client_token(args: &ServeOptions) -> Result<Option<SecretString>, Failure> {
     let Some(path) = &args.client_token_file else { return Ok(None) };
     let text = disk::read_text(path, credential::MAX_SECRET as u64).map(Zeroizing::new);
     let text =

@@ -12,7 +12,7 @@ use std::{
 use tokio::{signal::unix::Signal, sync::mpsc, task::spawn_blocking};
 
 use self::reach::Reach;
-use super::{Failure, control::ReloadRequest, load, prepare, serve::Args};
+use super::{Failure, control::ReloadRequest, load, options::ServeOptions, prepare};
 use crate::{
     credential::VaultSettings,
     disk, environment,
@@ -26,7 +26,7 @@ use crate::{
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 
 pub struct Reloader {
-    args: Args,
+    args: ServeOptions,
     vault_settings: VaultSettings,
     share: Share,
     proxy: Arc<Proxy>,
@@ -36,7 +36,7 @@ pub struct Reloader {
 
 impl Reloader {
     pub fn new(
-        args: Args,
+        args: ServeOptions,
         vault_settings: VaultSettings,
         share: Share,
         draft: Draft,
@@ -56,7 +56,7 @@ impl Reloader {
             loop {
                 let (request, is_asked_for) = tokio::select! {
                     _ = hangups.recv() => {
-                        self.proxy.reporter().audit.reopen();
+                        self.proxy.tenant.reporter.audit.reopen();
                         (None, true)
                     }
                     Some(request) = requests.recv() => (Some(request), true),
@@ -66,7 +66,7 @@ impl Reloader {
                     }
                 };
                 let outcome = self.reload(is_asked_for).await.map_err(|failure| failure.message);
-                let metrics = &self.proxy.reporter().metrics;
+                let metrics = &self.proxy.tenant.reporter.metrics;
                 match &outcome {
                     Ok(notices) => {
                         notices.iter().for_each(|notice| tracing::warn!("{notice}"));
@@ -100,13 +100,13 @@ impl Reloader {
         );
         let mut notices = self.reach.check(&mut draft, is_asked_for);
         draft.problems.check()?;
-        let (current, selection) = (self.proxy.generation(), &self.args.selection);
+        let (current, selection) = (self.proxy.tenant.generation(), &self.args.selection);
         let (spec, vault) =
             load::open_secrets(&mut draft, selection, &self.vault_settings, Some(&current.vault))
                 .await;
         draft.problems.check()?;
         let (policy, token) = (Policy::new(spec), prepare::client_token(&self.args)?);
-        self.args.check_exposure(&policy)?;
+        self.args.check_exposure(&policy, &draft)?;
 
         // Nothing from here on may fail the reload: a full disk must not keep a host allowed.
         prepare::set_password(&mut self.share.proxy_url, token.as_ref());
@@ -115,8 +115,8 @@ impl Reloader {
         }
         draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
         self.reach.accept(&draft);
-        self.proxy.access().replace_token(token);
-        self.proxy.replace(current.followed_by(policy, vault));
+        self.proxy.access.replace_token(token);
+        self.proxy.tenant.replace(current.followed_by(policy, vault));
         Ok(notices)
     }
 }

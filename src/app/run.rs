@@ -3,34 +3,23 @@
 mod job;
 mod messages;
 
-use std::{
-    ffi::OsString,
-    io,
-    net::TcpListener,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-    process::ExitCode,
-    sync::Arc,
-    time::SystemTime,
-};
+use std::{io, net::TcpListener, process::ExitCode, sync::Arc, time::SystemTime};
 
 use tokio::sync::mpsc;
 use url::Url;
 
 use super::{
     Failure, Outcome, control, load, logging,
-    options::{Folder, ProxyOptions},
+    options::RunOptions,
     process,
     start::{self, Parts},
 };
-#[cfg(target_os = "linux")]
-use crate::sandbox::linux::{Container, Engine};
 use crate::{
-    credential::{Seed, Vault},
+    compat::clearance::Imitation,
+    credential::Seed,
     proxy::{Access, Listener, Proxy, Role},
     report::Reporter,
-    sandbox::{self, Confinement, Ending, Entrances, share::Share},
-    source::Selection,
+    sandbox::{self, Ending, Entrances, share::Share},
     state::{AUDIT_LOG, State, run::Run},
     tls::{Ca, Roots},
 };
@@ -38,56 +27,7 @@ use crate::{
 /// The status of standin's own failures, which few commands use for theirs.
 pub const FAILED: u8 = 125;
 
-#[derive(Debug, clap::Args)]
-pub struct Args {
-    /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
-
-    /// Pass this variable, although it looks like a secret
-    #[arg(long, value_name = "NAME")]
-    env: Vec<String>,
-
-    /// Hide this file or folder too
-    #[arg(long, value_name = "PATH")]
-    hide: Vec<PathBuf>,
-
-    /// Show a path that is usually hidden, such as ~/.aws or a folder in /tmp
-    #[arg(long, value_name = "PATH")]
-    show: Vec<PathBuf>,
-
-    /// HopFeatures the sandbox's server on this port of the host's loopback
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    publish: Vec<u16>,
-
-    /// Set the placeholders and proxy variables, and enforce nothing
-    #[arg(long, conflicts_with_all = ["hide", "show", "publish"])]
-    unconfined: bool,
-
-    /// Run the command in a container of this image
-    #[cfg(target_os = "linux")]
-    #[arg(long, conflicts_with = "unconfined")]
-    image: Option<OsString>,
-
-    /// The container engine [default: the first of podman and docker that is installed]
-    #[cfg(target_os = "linux")]
-    #[arg(long, requires = "image")]
-    engine: Option<Engine>,
-
-    /// One more argument for the engine's `run`, such as --engine-arg=--memory=4g
-    #[cfg(target_os = "linux")]
-    #[arg(long, value_name = "ARG", requires = "image", allow_hyphen_values = true)]
-    engine_arg: Vec<OsString>,
-
-    #[command(flatten)]
-    selection: Selection,
-    #[command(flatten)]
-    proxy: ProxyOptions,
-    #[command(flatten)]
-    folder: Folder,
-}
-
-pub fn run(mut args: Args) -> Outcome {
+pub fn run(mut args: RunOptions) -> Outcome {
     args.selection.kits.on_host = !args.has_image();
     logging::init(args.proxy.log_level, messages::writer);
     let mut begun = None;
@@ -119,7 +59,7 @@ pub fn run(mut args: Args) -> Outcome {
 
 /// The outer error is a failure to set up, and the inner the sandbox's.
 async fn launch(
-    args: &Args,
+    args: &RunOptions,
     begun: &mut Option<(Run, Arc<Reporter>)>,
 ) -> Result<Result<Ending, sandbox::Error>, Failure> {
     let metrics = Arc::default();
@@ -149,6 +89,7 @@ async fn launch(
     share.write_trust(&ca, &roots)?;
 
     let proxy = args.proxy.start(Parts {
+        imitation: loaded.draft.clearance.clone().map(Imitation::new),
         generation: loaded.generation.clone(),
         reporter: reporter.clone(),
         ca,
@@ -161,7 +102,8 @@ async fn launch(
     control::serve(&proxy, &run.folder, mpsc::channel(1).0)?;
 
     let copies = tempfile::Builder::new().prefix("copies").tempdir_in(&run.folder)?;
-    let (mut job, lent) = job::describe(args, &loaded, &share, &state, &proxy, copies.path())?;
+    let (mut job, lent) =
+        job::describe(args, &loaded, &share, &state, &proxy.tenant, copies.path())?;
     share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
     if loaded.generation.policy.may_ask() {
         tracing::info!("some requests will wait for you: run `standin watch` in another terminal");
@@ -178,46 +120,6 @@ async fn launch(
         tracing::warn!("{error}");
     }
     Ok(ending)
-}
-
-impl Args {
-    fn has_image(&self) -> bool {
-        #[cfg(target_os = "linux")]
-        return self.image.is_some();
-        #[cfg(not(target_os = "linux"))]
-        false
-    }
-
-    fn check(&self, vault: &Vault) -> Result<(), Failure> {
-        if self.proxy.audit.as_deref() == Some(Path::new("-")) {
-            return Err(Failure::new("standard output is the command's: give --audit a file"));
-        }
-        if self.command.iter().any(|word| vault.has_secret_in(word.as_bytes())) {
-            return Err(Failure::new(
-                "a real secret is in the command's arguments. Have the sandbox's shell expand the \
-                 variable, not yours: standin run -- sh -c '... $NAME ...'",
-            ));
-        }
-        Ok(())
-    }
-
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    fn confinement(&self, scratch: &Path) -> Result<Confinement, sandbox::Error> {
-        #[cfg(target_os = "linux")]
-        if let Some(image) = &self.image {
-            return Ok(Confinement::Container(Container {
-                engine: self.engine.map_or_else(Engine::find, Ok)?,
-                image: image.clone(),
-                engine_arguments: self.engine_arg.clone(),
-                scratch: scratch.to_owned(),
-            }));
-        }
-        if self.unconfined {
-            tracing::warn!("unconfined: the command can go around the proxy, and read your files");
-            return Confinement::unconfined();
-        }
-        Confinement::native()
-    }
 }
 
 fn new_ca() -> Result<Ca, Failure> {

@@ -15,12 +15,13 @@ use super::{
     options::ProxyOptions,
 };
 use crate::{
+    compat::clearance::Imitation,
     credential::{Seed, VaultSettings},
     disk, environment,
-    proxy::{Access, Proxy, Setup, health},
+    proxy::{Access, Proxy, health},
     report::{Audit, AuditTarget, Metrics, Reporter},
     state::AUDIT_LOG,
-    tenant::Generation,
+    tenant::{Generation, Tenant},
     tls::{Ca, Leaves, Roots},
     upstream::{Dialer, UpstreamProxy},
 };
@@ -42,6 +43,7 @@ pub struct Parts {
     pub ca: Ca,
     pub roots: Roots,
     pub access: Access,
+    pub imitation: Option<Arc<Imitation>>,
     pub token_folder: PathBuf,
     /// Where the proxy listens on this machine, so that it never dials itself.
     pub listeners: Vec<SocketAddr>,
@@ -98,16 +100,15 @@ impl ProxyOptions {
             .map(|address| Claimed::new(&Address::Tcp(address), "--metrics"))
             .transpose()?;
         parts.listeners.extend(metrics.as_ref().and_then(|claimed| claimed.address.tcp()));
-        let setup = Setup {
-            leaves: Leaves::new(parts.ca)?,
-            dialer: Dialer::new(parts.roots.client_config(), upstream_proxy, parts.listeners)
-                .suggesting(self.unused_proxy()),
-            reporter: parts.reporter,
-            access: parts.access,
-            token_folder: parts.token_folder,
-            expires: self.ttl.map(|ttl| SystemTime::now() + ttl),
-        };
-        let proxy = Proxy::new(setup, parts.generation);
+        let mut dialer = Dialer::new(parts.roots.client_config(), upstream_proxy, parts.listeners)
+            .suggesting(self.unused_proxy());
+        if let Some(imitation) = &parts.imitation {
+            dialer = imitation.adapt(dialer);
+        }
+        let expires = self.ttl.map(|ttl| SystemTime::now() + ttl);
+        let tenant = Tenant::new(parts.generation, parts.reporter, parts.token_folder, expires);
+        let persona = parts.imitation.map(|imitation| imitation as _);
+        let proxy = Proxy::new(tenant, parts.access, Leaves::new(parts.ca)?, dialer, persona);
         if let Some(claimed) = metrics {
             tracing::info!("metrics on http://{}/metrics", claimed.address);
             tokio::spawn(health::serve(proxy.clone(), claimed.open_tcp()?));

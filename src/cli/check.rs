@@ -10,7 +10,9 @@ use crate::{
         Failure, Outcome,
         control::{self, Command, Reply},
         listen::{Address, Claimed},
-        load, prepare, process, serve, start, summary,
+        load,
+        options::ServeOptions,
+        prepare, process, start, summary,
     },
     credential::{Seed, Vault},
     environment,
@@ -33,7 +35,7 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    serve: serve::Args,
+    serve: ServeOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
@@ -70,7 +72,7 @@ pub fn run(Args { json, serve: args }: Args) -> Outcome {
     Ok(ExitCode::from(u8::from(count > 0)))
 }
 
-async fn examine(args: &serve::Args) -> Vec<(Kind, String)> {
+async fn examine(args: &ServeOptions) -> Vec<(Kind, String)> {
     let mut draft = Draft::load(&args.selection, &environment::var);
     // What a policy with a mistake seems to allow is not what its writer meant.
     let is_whole = draft.problems.errors().count() == 0;
@@ -101,14 +103,15 @@ async fn examine(args: &serve::Args) -> Vec<(Kind, String)> {
         let note = "a proxy is running with this state folder: `standin reload` gives it this policy, and a second needs its own --name";
         findings.push((Kind::Note, note.to_owned()));
     }
-    let failures =
-        options(args, &policy, &vault, running.as_deref()).into_iter().filter_map(Result::err);
+    let failures = options(args, &policy, &draft, &vault, running.as_deref())
+        .into_iter()
+        .filter_map(Result::err);
     findings.extend(failures.map(|failure| (Kind::Error, Printable(&failure.message).to_string())));
     findings
 }
 
 /// The addresses of the proxy that has these options' state folder, if one has.
-fn running_on(args: &serve::Args) -> Option<Vec<String>> {
+fn running_on(args: &ServeOptions) -> Option<Vec<String>> {
     match control::call(&args.folder.state().ok()?, &Command::Listening) {
         Ok(Reply::Listening(addresses)) => Some(addresses),
         _ => None,
@@ -117,15 +120,16 @@ fn running_on(args: &serve::Args) -> Option<Vec<String>> {
 
 /// Tries each of `serve`'s other options.
 fn options(
-    args: &serve::Args,
+    args: &ServeOptions,
     policy: &Policy,
+    draft: &Draft,
     vault: &Vault,
     running: Option<&[String]>,
 ) -> Vec<Result<(), Failure>> {
     let proxy = &args.proxy;
     let upstream_proxy = proxy.upstream_proxy.as_deref().map(str::parse::<UpstreamProxy>);
     let mut tried = vec![
-        args.check_exposure(policy),
+        args.check_exposure(policy, draft),
         prepare::client_token(args).map(drop),
         proxy.own_ca().map(drop),
         Roots::load(&proxy.upstream_ca).map(drop).map_err(Failure::from),
@@ -133,7 +137,7 @@ fn options(
         folders(args, vault, running.is_some()),
         proxy.audit.as_deref().map_or(Ok(()), can_log),
     ];
-    let listens = args.addresses(policy).into_iter().map(|address| (address, "--listen"));
+    let listens = args.addresses(draft).into_iter().map(|address| (address, "--listen"));
     let metrics = proxy.metrics.map(|address| (Address::Tcp(address), "--metrics"));
     // All are held at once, to find an address that is given twice.
     let is_others = |(address, _): &(Address, _)| {
@@ -177,7 +181,7 @@ fn hold(address: &Address, flag: &'static str) -> Result<Option<Listener>, Failu
     Err(Failure::new(format!("cannot listen on {address}: {why}, or pick another with {flag}")))
 }
 
-fn folders(args: &serve::Args, vault: &Vault, is_running: bool) -> Result<(), Failure> {
+fn folders(args: &ServeOptions, vault: &Vault, is_running: bool) -> Result<(), Failure> {
     let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path));
     let (state, share) = (real(&args.folder.state()?)?, real(&args.share_folder()?)?);
     prepare::check_apart(args, &state, vault, &share)?;

@@ -174,6 +174,7 @@ fn place_of(name: &Arc<str>, draft: &Draft) -> Option<String> {
 
 impl From<Refusal> for Explanation {
     fn from(Refusal { reason, message, rule, fix }: Refusal) -> Self {
+        let fix = fix.map(|fix| fix.to_string());
         Self { reason: Some(reason.code()), message, rule, fix, ..Self::default() }
     }
 }

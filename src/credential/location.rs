@@ -11,7 +11,7 @@ use serde::Deserialize;
 use zeroize::Zeroizing;
 
 use super::{
-    Unavailable,
+    MAX_SECRET, Unavailable,
     cached::Lease,
     command,
     keychain::{self, KeychainError},
@@ -23,7 +23,6 @@ use crate::{
     policy::{AWS_VARIABLES, Credential, Kind, SecretSource},
 };
 
-pub const MAX_SECRET: usize = 64 << 10;
 /// After a variable's name, it names the file that holds the secret instead.
 pub const FILE_SUFFIX: &str = "_FILE";
 const FILE_INTERVAL: Duration = Duration::from_secs(1);
@@ -245,7 +244,7 @@ fn aws_variables(variables: Variables<'_>) -> Result<Location, ReadError> {
 fn parse(text: &str, kind: &Kind) -> Result<Material, &'static str> {
     match kind {
         Kind::Fixed | Kind::OAuth(_) => checked(text).map(Material::Text),
-        Kind::GithubApp(_) => super::mint::private_key(text).map(|_| Material::Text(text.into())),
+        Kind::GithubApp(_) => private_key(text).map(|_| Material::Text(text.into())),
         Kind::Aws(_) => serde_json::from_str(text)
             .map(Material::Aws)
             .map_err(|_| "is not JSON with an AccessKeyId and a SecretAccessKey"),
@@ -278,4 +277,9 @@ fn absent(cause: impl std::fmt::Display) -> ReadError {
 
 fn invalid(source: impl std::fmt::Display, why: &str) -> ReadError {
     ReadError::Invalid(Unavailable::new(format!("{source} {why}")))
+}
+
+pub fn private_key(pem: &str) -> Result<jsonwebtoken::EncodingKey, &'static str> {
+    jsonwebtoken::EncodingKey::from_rsa_pem(pem.as_bytes())
+        .map_err(|_| "is not an RSA private key in PEM: use the file that GitHub gave")
 }

@@ -12,7 +12,6 @@ use http::{HeaderValue, Request, Response, header};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-pub(super) use self::github::private_key;
 use super::{Unavailable, cached::Lease, location::Material};
 use crate::policy::{Credential, Kind};
 

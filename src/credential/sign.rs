@@ -13,7 +13,7 @@ use aws_sigv4::{
 use http::{HeaderName, header, request::Parts};
 use secrecy::ExposeSecret;
 
-use super::{location::AwsKeys, swap::header_value};
+use super::{encode::header_value, location::AwsKeys};
 use crate::policy::{Aws, Reason, Refusal};
 
 const CONTENT_SHA256: &str = "x-amz-content-sha256";

@@ -13,18 +13,19 @@ use std::sync::Arc;
 use base64::prelude::*;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Uri, header::Entry, request::Parts, uri::PathAndQuery};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::percent_encode;
 use secrecy::ExposeSecret;
 use smallvec::SmallVec;
 use zeroize::Zeroizing;
 
 use self::shape::Shape;
-use super::{Minting, Unavailable, Vault, location::Material, mask::Sought};
+use super::{
+    Minting, Unavailable, Vault,
+    encode::{QUERY_ESCAPES, header_value},
+    location::Material,
+    mask::Sought,
+};
 use crate::policy::{Grant, Reason, Refusal};
-
-/// All but the unreserved characters of RFC 3986 2.3.
-pub(super) const QUERY_ESCAPES: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// What to change on one request.
 #[derive(Debug, Default)]
@@ -150,15 +151,6 @@ fn unavailable(service: &Arc<str>, fix: &str) -> Refusal {
     Reason::SecretUnavailable
         .because(format!("the secret of service `{service}` is not available"))
         .fix(fix)
-}
-
-/// A value that is wiped when dropped, hidden from `Debug`, and kept out of HTTP/2's header table.
-pub(super) fn header_value(parts: &[&[u8]]) -> Result<HeaderValue, Unavailable> {
-    let bytes = Bytes::from_owner(Zeroizing::new(parts.concat()));
-    let mut value = HeaderValue::from_maybe_shared(bytes)
-        .map_err(|_| Unavailable::new("it cannot stand in a header"))?;
-    value.set_sensitive(true);
-    Ok(value)
 }
 
 fn basic(parts: &[&[u8]], sought: &Sought) -> Result<HeaderValue, Unavailable> {

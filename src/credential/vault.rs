@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use zeroize::Zeroizing;
 
 use super::{
-    FILE_SUFFIX, Minting, Placeholders, Seed, Unavailable,
+    DISTINCTIVE, FILE_SUFFIX, Minting, Placeholders, Seed, Unavailable,
     cached::{Cached, Lease},
     location::{Location, Material, ReadError},
     mask::{Mask, OnMasked, Sought},
@@ -20,9 +20,6 @@ use crate::{
     environment::Variables,
     policy::{Credential, Grant, Kind, Permit, SecretSource},
 };
-
-/// A shorter secret, such as `test`, would turn up in any text by chance.
-const DISTINCTIVE: usize = 12;
 
 /// What outlasts a reload.
 pub struct VaultSettings {

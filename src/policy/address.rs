@@ -82,10 +82,8 @@ impl Permit<'_> {
             return Ok(Vetted(SocketAddr::new(ip, self.target.port)));
         }
         let message = format!("{host} leads to an address that is not public");
-        let mut fix = format!("add to the policy: allow_private: [\"{}\"]", IpNet::from(ip));
-        if self.policy.spec.clearance.is_some() {
-            fix.push_str(", or for every address set CLEARANCE_ALLOW_PRIVATE_IPS=1");
-        }
+        let (range, hint) = (IpNet::from(ip), self.policy.spec.hints.for_private);
+        let fix = format!("add to the policy: allow_private: [\"{range}\"]{hint}");
         Err(Reason::PrivateAddress.because(message).fix(fix))
     }
 }

@@ -2,7 +2,15 @@
 
 use globset::{Glob, GlobSet};
 
-use super::{Effect, Reason, Refusal, Rule};
+use super::Reason;
+
+/// In rising order of precedence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    Allow,
+    Ask,
+    Deny,
+}
 
 /// What an inspector can read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,13 +38,6 @@ impl Protocol {
                 reason: Reason::ToolNotAllowed,
             },
         }
-    }
-
-    pub fn refuse(self, name: &str, rule: &Rule) -> Refusal {
-        let (Wording { key, noun, reason, .. }, entry) = (self.wording(), rule.scope.brief());
-        reason.because(format!("the {noun} {name:?} is not allowed")).by(&rule.name).fix(format!(
-            "put {name:?} under `{key}.allow` of the entry `{entry}`, and not under its `deny`"
-        ))
     }
 }
 

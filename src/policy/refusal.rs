@@ -1,7 +1,9 @@
 //! A refusal is a decision, not a failure: it has a stable code, a sentence for the agent, and a
 //! fix for the person.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
+
+use super::Authority;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -53,8 +55,44 @@ pub struct Refusal {
     pub message: String,
     /// The entry that decided, if one did.
     pub rule: Option<Arc<str>>,
-    /// The flag or line that would allow it. Only the log has this.
-    pub fix: Option<String>,
+    /// Only the log has this.
+    pub fix: Option<Box<Fix>>,
+}
+
+/// What would allow a request. The log, `explain` and `suggest` all render this one value.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fix {
+    /// With the options that must stand beside the flag.
+    AllowHost(Authority, &'static str),
+    AllowRequest {
+        target: Authority,
+        methods: Vec<String>,
+        path: String,
+    },
+    /// Something that no `allow` entry does.
+    Advice(String),
+}
+
+impl fmt::Display for Fix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AllowHost(target, beside) => {
+                let is_loopback = target.host.as_str() == super::HOST_LOOPBACK;
+                let entry = if is_loopback { target.to_string() } else { target.as_entry() };
+                write!(f, "--allow {}{beside}", shlex::try_quote(&entry).unwrap_or_default())
+            }
+            Self::AllowRequest { target, methods, path } => {
+                let (host, methods) = (target.as_entry(), methods.join(", "));
+                f.write_str("add under allow: ")?;
+                // The sandbox must not get a wildcard into what a person will paste.
+                if path.contains('*') || methods.contains('*') || methods == "WRITE" {
+                    return f.write_str("an entry of your own, since a policy would read this request as a wildcard");
+                }
+                write!(f, "{{ host: {host:?}, methods: [{methods}], paths: [{path:?}] }}")
+            }
+            Self::Advice(text) => f.write_str(text),
+        }
+    }
 }
 
 impl Refusal {
@@ -62,7 +100,11 @@ impl Refusal {
         Self { rule: Some(rule.clone()), ..self }
     }
 
-    pub fn fix(self, fix: impl Into<String>) -> Self {
+    pub fn fix(self, advice: impl Into<String>) -> Self {
+        self.mended_by(Fix::Advice(advice.into()))
+    }
+
+    pub fn mended_by(self, fix: Fix) -> Self {
         Self { fix: Some(fix.into()), ..self }
     }
 }

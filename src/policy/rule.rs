@@ -2,15 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
-use super::{HostPattern, NameRules, PathPattern};
-
-/// In rising order of precedence.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Effect {
-    Allow,
-    Ask,
-    Deny,
-}
+use super::{Effect, HostPattern, NameRules, PathPattern};
 
 #[derive(Debug, Clone)]
 pub struct Rule {

@@ -2,48 +2,16 @@
 
 use std::cell::OnceCell;
 
-use http::{HeaderMap, Method, request::Parts};
 use smallvec::SmallVec;
 
 use super::{
-    Authority, Destination, Effect, HOST_LOOPBACK, Permit, Policy, Question, Reason, Refusal,
-    RequestPath, Rule,
+    Action, Authority, Destination, Effect, Fix, HOST_LOOPBACK, Permit, Policy, Question, Reason,
+    Refusal, Request, RequestPath, Rule,
     index::{Group, Groups, Reads},
     overrides,
     path::Fit,
     rule::only_reads,
 };
-
-#[derive(Debug, Clone, Copy)]
-pub enum Action<'a> {
-    /// Bytes that standin does not read.
-    Tunnel,
-    Request(Request<'a>),
-}
-
-impl<'a> Action<'a> {
-    pub fn request(head: &'a Parts, tls: bool, websocket: bool) -> Self {
-        let (path, query) = (head.uri.path(), head.uri.query());
-        Self::Request(Request {
-            tls,
-            method: &head.method,
-            path,
-            query,
-            headers: &head.headers,
-            websocket,
-        })
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Request<'a> {
-    pub tls: bool,
-    pub method: &'a Method,
-    pub path: &'a str,
-    pub query: Option<&'a str>,
-    pub headers: &'a HeaderMap,
-    pub websocket: bool,
-}
 
 #[derive(Debug)]
 pub enum Verdict<'p> {
@@ -125,19 +93,16 @@ impl Policy {
         if groups.iter().any(|group| group.lists_host) || (self.spec.ask_unlisted && !is_loopback) {
             return Ok(());
         }
-        let entry = if is_loopback { target.to_string() } else { target.as_entry() };
         let injects = groups.iter().flat_map(|group| &group.injects);
         let mut injects = injects.map(|&(at, entry)| &self.spec.credentials[at].inject[entry]);
         let missing = injects.find(|inject| inject.allows);
         let fix = match missing.and_then(|inject| inject.unavailable.as_deref()) {
-            Some(fix) => fix.to_owned(),
-            None => {
-                // Alone, `--allow` would replace clearance's list.
-                let beside = if self.spec.clearance.is_some() { " -p clearance" } else { "" };
-                format!("--allow {}{beside}", shlex::try_quote(&entry).unwrap_or_default())
-            }
+            Some(advice) => Fix::Advice(advice.to_owned()),
+            None => Fix::AllowHost(target.clone(), self.spec.hints.beside_allow),
         };
-        Err(Reason::HostNotAllowed.because(format!("{target} is not an allowed host")).fix(fix))
+        Err(Reason::HostNotAllowed
+            .because(format!("{target} is not an allowed host"))
+            .mended_by(fix))
     }
 
     fn judge_tunnel<'p>(
@@ -229,10 +194,11 @@ impl Policy {
             return Err(denied(rule, &described()));
         }
         if !is_granted {
-            let entry = entry_allowing(target, methods, path().as_str());
+            let (target, path) = (target.clone(), path().as_str().to_owned());
+            let methods = methods.iter().map(|method| method.to_string()).collect();
             let refusal =
                 Reason::RequestNotAllowed.because(format!("no rule allows {}", described()));
-            return Err(refusal.fix(format!("add under allow: {entry}")));
+            return Err(refusal.mended_by(Fix::AllowRequest { target, methods, path }));
         }
         if breaks_read_only {
             return Err(read_only(&described()));
@@ -297,18 +263,6 @@ fn decider<'p>(rules: impl Iterator<Item = &'p Rule>) -> Option<&'p Rule> {
         (rule.effect, !rule.scope.host.is_wildcard(), rule.scope.is_bounded(), &rule.name)
     };
     rules.max_by(|a, b| rank(a).cmp(&rank(b)))
-}
-
-/// The sandbox must not get a wildcard into what a person will paste.
-fn entry_allowing(target: &Authority, methods: &[&str], path: &str) -> String {
-    let (host, methods) = (target.as_entry(), methods.join(", "));
-    let is_plain = !path.contains('*') && !methods.contains('*') && methods != "WRITE";
-    match is_plain {
-        true => format!("{{ host: {host:?}, methods: [{methods}], paths: [{path:?}] }}"),
-        false => {
-            "an entry of your own, since a policy would read this request as a wildcard".into()
-        }
-    }
 }
 
 fn denied(rule: &Rule, what: &str) -> Refusal {

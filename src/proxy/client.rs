@@ -1,5 +1,6 @@
 //! Accepts connections from the sandbox, and decides who may make them.
 
+mod admit;
 mod connect;
 mod serve;
 
@@ -155,11 +156,10 @@ impl Proxy {
 
     fn take(self: &Arc<Self>, wire: Wire, peer: Option<IpAddr>, role: Role) {
         let gauge = &self.reporter().metrics.connections;
-        if self.clearance.as_ref().is_some_and(|manner| gauge.get() >= manner.settings.max_sockets)
-        {
+        if self.persona.as_ref().is_some_and(|persona| gauge.get() >= persona.max_connections()) {
             return;
         }
-        let admitted = self.setup.access.check_peer(peer).and_then(|()| {
+        let admitted = self.access.check_peer(peer).and_then(|()| {
             match gauge.get() < MAX_CONNECTIONS as i64 {
                 true => Ok(()),
                 false => Err(Failure::TooManyConnections
@@ -171,7 +171,7 @@ impl Proxy {
             return;
         }
         let (proxy, counted) = (self.clone(), Counted::new(gauge));
-        let replaced = self.setup.access.token.read().as_ref().map(|token| token.replaced.clone());
+        let replaced = self.access.token.read().as_ref().map(|token| token.replaced.clone());
         self.connections.spawn(async move {
             match replaced {
                 Some(replaced) => {

@@ -19,7 +19,7 @@ use crate::{
     report::AuditEntry,
     stop::{Failure, Stop},
     tenant::authorize::{Authorized, Case, Halt, UnderWay},
-    upstream::{Answered, Switched, Upload},
+    upstream::{Answered, Download, Switched, Upload},
 };
 
 struct Exchange<'a> {
@@ -47,14 +47,15 @@ pub async fn exchange(
         Ok(exchange) => exchange,
         Err(stop) => return (Reply::stopped(&stop, entry), None),
     };
-    match exchange.run().await.or_else(|stop| exchange.in_own_words(stop)) {
+    match exchange.run().await {
         Ok(Outcome::Replied(reply)) => (reply.map(|content| Reply::new(content, entry)), None),
         Ok(Outcome::Switched(reply, upstream, under_way)) => {
             let relay = Relay { upstream: *upstream, entry, under_way };
             (reply.map(|()| Reply::empty()), Some(Box::new(relay)))
         }
         Err(stop) => {
-            let dialect = Dialect::of(&exchange.request.head.headers);
+            let dialect =
+                Dialect::of(&stop, &exchange.request.head.headers, &exchange.case.findings);
             (Reply::stopped_in(dialect, &stop, entry), None)
         }
     }
@@ -80,15 +81,15 @@ impl<'a> Exchange<'a> {
 
     async fn run(&mut self) -> Result<Outcome, Stop> {
         loop {
-            let (generation, request) = (self.proxy.generation(), Some(&self.request));
-            let judged = self.proxy.authorize(&generation, &mut self.case, request);
+            let (generation, request) = (self.proxy.tenant.generation(), Some(&self.request));
+            let judged = self.proxy.tenant.authorize(&generation, &mut self.case, request);
             self.entry.tool = self.case.findings.named();
             match judged {
                 Ok(authorized) => return self.forward(authorized).await,
                 Err(Halt::Stop(stop)) => return Err(stop),
                 Err(Halt::Wait(need)) => {
                     let (case, upload) = (&mut self.case, &mut self.upload);
-                    Box::pin(self.proxy.wait_for(need, case, request, upload)).await?;
+                    Box::pin(self.proxy.tenant.wait_for(need, case, request, upload)).await?;
                 }
             }
         }
@@ -127,7 +128,7 @@ impl<'a> Exchange<'a> {
             return;
         }
         let under_way = UnderWay::new(authorized, &self.case, Some(&self.request));
-        let mut withdrawn = Box::pin(under_way.withdrawn(self.proxy.clone()));
+        let mut withdrawn = Box::pin(under_way.withdrawn(self.proxy.tenant.clone()));
         let mut search = authorized.search.take();
         self.upload.guard(Box::new(move |cx, piece| match withdrawn.as_mut().poll(cx) {
             Poll::Ready(stop) => Err(stop),
@@ -151,19 +152,19 @@ impl<'a> Exchange<'a> {
     async fn send(&mut self, authorized: &Authorized<'_>) -> Result<Answered, Stop> {
         self.features.renew(&mut self.request.head.headers);
         let (Authorized { generation, permit, .. }, head) = (authorized, &self.request.head);
-        let (dialer, upload) = (&self.proxy.setup.dialer, std::mem::take(&mut self.upload));
+        let (dialer, upload) = (&self.proxy.dialer, std::mem::take(&mut self.upload));
         let send = || generation.pool.send(dialer, permit, head, upload, self.features.websocket);
-        match &self.proxy.clearance {
+        match &self.proxy.persona {
             None => send().await,
-            Some(manner) => {
-                Box::pin(manner.forward(&head.method, permit, &self.entry.up, send())).await
+            Some(persona) => {
+                Box::pin(persona.forward(&head.method, permit, &self.entry.up, send())).await
             }
         }
     }
 
     async fn pass_back(
         &mut self,
-        mut reply: Response<crate::upstream::Download>,
+        mut reply: Response<Download>,
         is_switching: bool,
         Authorized { generation, permit, .. }: &Authorized<'_>,
         stages: Pipeline,
@@ -181,15 +182,5 @@ impl<'a> Exchange<'a> {
                 .because(format!("the reply from {target} cannot be scanned for secrets: {why}"))
         })?;
         Ok(reply.map(Content::Passed))
-    }
-
-    /// The refusal as an inspector words it, if one does.
-    fn in_own_words(&mut self, stop: Stop) -> Result<Outcome, Stop> {
-        let Some(reply) = self.case.findings.iter().find_map(|found| found.refusal(&stop)) else {
-            return Err(stop);
-        };
-        stop.record(self.entry);
-        self.entry.status = Some(reply.status());
-        Ok(Outcome::Replied(reply.map(Content::Own)))
     }
 }

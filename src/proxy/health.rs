@@ -20,7 +20,7 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(super::client::ACCEPT_BACKOFF).await;
+            tokio::time::sleep(super::ACCEPT_BACKOFF).await;
             continue;
         };
         let proxy = proxy.clone();
@@ -39,7 +39,7 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
 
 fn answer(proxy: &Proxy, path: &str) -> Response<Full<Bytes>> {
     let unready = |why: &str| (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n"));
-    let (status, text) = match (path, proxy.check_in_service()) {
+    let (status, text) = match (path, proxy.tenant.check_in_service()) {
         ("/metrics", _) => (StatusCode::OK, proxy.reporter().metrics.text()),
         ("/readyz", _) if proxy.draining.is_cancelled() => unready("draining"),
         ("/readyz", Err(stop)) => unready(stop.message()),

@@ -21,7 +21,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Each direction's end is passed on by itself, and only clearance has an idle limit.
+    /// Each direction's end is passed on by itself, and only a persona has an idle limit.
     pub async fn run(mut self, proxy: &Arc<Proxy>, client: impl AsyncRead + AsyncWrite + Unpin) {
         let (up, down) = (self.entry.up.clone(), Traffic::default());
         let client = InspectReader::new(client, |bytes: &[u8]| up.add(bytes.len()));
@@ -34,15 +34,15 @@ impl Relay {
         );
         let mut tally = Tally { entry: self.entry, down: &down };
         let idle = async {
-            match &proxy.clearance {
-                Some(manner) => manner.idle(|| up.total() + down.total()).await,
+            match &proxy.persona {
+                Some(persona) => persona.idle(|| up.total() + down.total()).await,
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
             _ = copied => {}
             () = idle => {}
-            stop = self.under_way.withdrawn(proxy.clone()) => stop.record(&mut tally.entry),
+            stop = self.under_way.withdrawn(proxy.tenant.clone()) => stop.record(&mut tally.entry),
         }
     }
 }

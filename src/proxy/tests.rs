@@ -1,6 +1,9 @@
 //! What needs a clock that can jump, or a hand on the listener. The rest is tested on the binary.
 
-use std::io;
+use std::{
+    io,
+    time::{Duration, SystemTime},
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -10,9 +13,11 @@ use tokio::{
 
 use super::*;
 use crate::{
-    credential::{Seed, VaultSettings},
+    credential::{Seed, Vault, VaultSettings},
+    policy::Policy,
     report::{Audit, AuditTarget},
     source::{Draft, Selection},
+    tenant::Generation,
     tls::{Ca, Roots},
 };
 
@@ -25,19 +30,12 @@ async fn serve(listener: TcpListener) -> JoinHandle<io::Result<()>> {
     let (vault, _) = Vault::open(&vault_settings, &mut [], &|_| None, None).await;
     let pem = Ca::generate(SystemTime::now()).unwrap();
 
-    let setup = Setup {
-        leaves: Leaves::new(Ca::from_pem(&pem, &pem, SystemTime::now()).unwrap()).unwrap(),
-        dialer: Dialer::new(Roots::default().client_config(), None, Vec::new()),
-        reporter: Reporter::new(
-            Audit::open(AuditTarget::Appended("/dev/null".into())).unwrap(),
-            Arc::default(),
-        ),
-        access: Access::default(),
-        token_folder: PathBuf::new(),
-        expires: None,
-    };
-    let proxy =
-        Proxy::new(setup, Generation::new(Policy::new(draft.spec(&Selection::default())), vault));
+    let leaves = Leaves::new(Ca::from_pem(&pem, &pem, SystemTime::now()).unwrap()).unwrap();
+    let dialer = Dialer::new(Roots::default().client_config(), None, Vec::new());
+    let audit = Audit::open(AuditTarget::Appended("/dev/null".into())).unwrap();
+    let generation = Generation::new(Policy::new(draft.spec(&Selection::default())), vault);
+    let tenant = Tenant::new(generation, Reporter::new(audit, Arc::default()), "".into(), None);
+    let proxy = Proxy::new(tenant, Access::default(), leaves, dialer, None);
     tokio::spawn(proxy.serve(Listener::Tcp(listener), Role::Proxy))
 }
 

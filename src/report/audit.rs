@@ -11,10 +11,7 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 use parking_lot::{Condvar, Mutex};
 
 use self::file::LogFile;
-pub(super) use self::{
-    file::identity,
-    rotation::{archived_paths, rotated_paths},
-};
+pub(super) use self::rotation::{archived_paths, rotated_paths};
 use super::{Decision, Line};
 
 const BATCH_TIME: Duration = Duration::from_millis(100);

@@ -1,6 +1,10 @@
 //! One line of the audit log. Programs read these names, so they do not change.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    io::{self, BufRead, Read},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -45,4 +49,22 @@ pub struct Line<'a> {
     /// The MCP tools that the request called, where a rule had them read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<Cow<'a, str>>,
+}
+
+/// Far above any line that standin writes. The rest of a longer one is not kept.
+pub const MAX_LINE: usize = 64 << 10;
+
+/// Adds to `text` up to a line's end, and says whether it came to one.
+pub fn read_line(file: &mut impl BufRead, text: &mut Vec<u8>) -> io::Result<bool> {
+    loop {
+        let kept = text.len().min(MAX_LINE);
+        text.truncate(kept);
+        if file.by_ref().take(MAX_LINE as u64).read_until(b'\n', text)? == 0 {
+            return Ok(false);
+        }
+        if text.ends_with(b"\n") {
+            text.truncate(MAX_LINE);
+            return Ok(true);
+        }
+    }
 }

@@ -3,17 +3,16 @@
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    io::{self, BufReader, Seek, SeekFrom},
     path::{Path, PathBuf},
 };
 
 use super::{
     Line,
-    audit::{archived_paths, identity, rotated_paths},
+    audit::{archived_paths, rotated_paths},
+    line::read_line,
 };
-
-/// Far above any line that standin writes. The rest of a longer one is not kept.
-const MAX_LINE: usize = 64 << 10;
+use crate::disk::identity;
 
 #[derive(Default)]
 pub struct Reader {
@@ -131,21 +130,6 @@ impl Reader {
     }
 }
 
-/// Adds to `text` up to a line's end, and says whether it came to one.
-pub(super) fn read_line(file: &mut BufReader<File>, text: &mut Vec<u8>) -> io::Result<bool> {
-    loop {
-        let kept = text.len().min(MAX_LINE);
-        text.truncate(kept);
-        if file.by_ref().take(MAX_LINE as u64).read_until(b'\n', text)? == 0 {
-            return Ok(false);
-        }
-        if text.ends_with(b"\n") {
-            text.truncate(MAX_LINE);
-            return Ok(true);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::{fs, io::Write};
@@ -215,7 +199,7 @@ mod tests {
     fn half_a_line_waits_for_its_end_and_other_lines_are_counted() {
         let folder = tempfile::tempdir().unwrap();
         let path = &folder.path().join("audit.jsonl");
-        let (endless, last) = ("x".repeat(5 * MAX_LINE), line(2));
+        let (endless, last) = ("x".repeat(5 * crate::report::line::MAX_LINE), line(2));
         append(path, &format!("{endless}\n\n{{}}\n{}{}", line(1), &last[..20]));
         let mut reader = Reader::open(path).unwrap();
         assert_eq!((rest(&mut reader), reader.skipped(), reader.ends_torn()), (vec![1], 2, true));

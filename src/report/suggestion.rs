@@ -8,9 +8,9 @@ mod trial;
 use std::{collections::BTreeMap, fmt};
 
 use self::trial::Wanted;
-use super::{Decision, Line};
+use super::{Decision, Line, shortened};
 use crate::{
-    policy::{Authority, Host, Reason},
+    policy::{Authority, Fix, Host, Reason, RequestPath},
     terminal::Printable,
 };
 
@@ -49,13 +49,9 @@ impl Suggestion {
             return self.left_out.add(None, "it named no valid host", 1);
         };
         let is = |reason: Reason| line.reason.as_deref() == Some(reason.code());
-        let fix = line.fix.as_deref().unwrap_or("");
-        // These two reasons have other causes too, such as a missing secret. The fix tells which.
-        let lacks_rule = (is(Reason::HostNotAllowed) && fix.starts_with("--allow "))
-            || (is(Reason::RequestNotAllowed) && fix.starts_with("add under allow:"));
-        if lacks_rule {
-            // A WebSocket is logged as a GET, and must pass as a POST too.
-            let is_websocket = fix.contains("methods: [GET, POST]");
+        if let Some(fix) = allowing_fix(line, &target) {
+            let is_websocket =
+                matches!(fix, Fix::AllowRequest { methods, .. } if methods.len() > 1);
             self.want(target, Wanted::of(line, self.breadth, is_websocket));
         } else if is(Reason::PrivateAddress) {
             let earlier = self.wanted.remove(&target).unwrap_or_default();
@@ -81,6 +77,21 @@ impl Suggestion {
         }
         *all.entry(wanted).or_default() += 1;
     }
+}
+
+/// The fix that a line was logged with, if an `allow` entry was all that it lacked. A WebSocket is
+/// logged as a GET, and must pass as a POST too.
+fn allowing_fix(line: &Line<'_>, target: &Authority) -> Option<Fix> {
+    let (method, path) = (line.method.as_deref()?, line.path.as_deref().unwrap_or(""));
+    let request = |methods: &[&str]| Fix::AllowRequest {
+        target: target.clone(),
+        methods: methods.iter().map(|method| method.to_string()).collect(),
+        path: RequestPath::new(path).as_str().to_owned(),
+    };
+    let possible =
+        [Fix::AllowHost(target.clone(), ""), request(&[method]), request(&[method, "POST"])];
+    let logged = line.fix.as_deref()?;
+    possible.into_iter().find(|fix| logged.starts_with(shortened(&fix.to_string())))
 }
 
 fn target(line: &Line<'_>) -> Option<Authority> {

@@ -16,7 +16,7 @@ use std::{
 
 use url::Url;
 
-pub use self::{trust::VARIABLES as TRUST_VARIABLES, variables::Variables};
+pub use self::variables::Variables;
 use crate::{
     credential::Placeholders,
     disk, environment,

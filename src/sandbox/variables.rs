@@ -7,7 +7,7 @@ mod aws;
 mod joining;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
 };
@@ -16,8 +16,7 @@ pub use self::joining::{
     JAVA_STORE_OPTIONS, Joining, git_settings, git_variables, setting_looks_secret,
 };
 use super::Error;
-
-pub type Environment = BTreeMap<OsString, OsString>;
+use crate::environment::Environment;
 
 /// A part of a name, between underscores, that ends in one of these marks a secret: `PGPASSWORD`.
 const SECRET_ENDINGS: &[&str] =
@@ -135,6 +134,21 @@ fn has_url_with_login(value: &str) -> bool {
     let mut after_schemes = value.split("://").skip(1);
     after_schemes.any(|rest| rest.split(['/', ' ']).next().is_some_and(|host| host.contains('@')))
 }
+
+/// The variables that name the bundle. npm's wins over a `cafile` in an `.npmrc`.
+pub const TRUST_VARIABLES: [&str; 11] = [
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NODE_EXTRA_CA_CERTS",
+    "NPM_CONFIG_CAFILE",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+    "npm_config_cafile",
+];
 
 #[cfg(test)]
 mod tests {

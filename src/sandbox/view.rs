@@ -13,16 +13,19 @@ mod trail;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
-    fs::{File, Metadata},
+    fs::{DirEntry, File, Metadata},
+    io::Read,
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
 
 pub use self::{agents::Lent, copies::Copier};
 pub(super) use self::{stores::blank_for, trail::Trail};
-use super::{Error, variables::Environment};
+use super::Error;
+use crate::environment::Environment;
 
 /// The paths as the policy and the flags name them.
 #[derive(Default)]
@@ -174,6 +177,24 @@ fn is_standard_input(file: &Metadata) -> bool {
         .try_clone_to_owned()
         .and_then(|input| File::from(input).metadata());
     input.is_ok_and(|input| (input.dev(), input.ino()) == (file.dev(), file.ino()))
+}
+
+/// A larger file is not searched. If it is a history, it is hidden.
+const MAX_FILE: u64 = 64 << 20;
+
+/// An ordinary file's contents. Opening anything else, such as a pipe, could block.
+fn read(path: &Path) -> Option<Zeroizing<Vec<u8>>> {
+    let found = path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_FILE)?;
+    let mut text = Zeroizing::new(Vec::with_capacity(found.len() as usize));
+    File::open(path).ok()?.take(MAX_FILE).read_to_end(&mut text).ok()?;
+    Some(text)
+}
+
+/// What a folder holds, in order, or nothing if it cannot be read.
+fn entries(folder: &Path) -> Vec<DirEntry> {
+    let mut entries: Vec<_> = folder.read_dir().into_iter().flatten().flatten().collect();
+    entries.sort_by_cached_key(DirEntry::file_name);
+    entries
 }
 
 #[cfg(test)]

@@ -42,7 +42,7 @@ pub fn find(name: &str) -> Result<&'static str, String> {
     if let Some((_, text)) = ALL.iter().find(|(known, _)| *known == name) {
         return Ok(text);
     }
-    if name == crate::compat::clearance::variables::NAME {
+    if name == crate::compat::clearance::NAME {
         return Err("`clearance` is no file: it stands for the CLEARANCE_* variables".to_owned());
     }
     let near =

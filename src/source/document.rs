@@ -13,6 +13,15 @@ use serde_yaml::Value;
 
 use super::Problem;
 
+pub const MAX_FILE_SIZE: u64 = 4 << 20;
+
+/// Something that was read, and where.
+#[derive(Debug, Clone)]
+pub struct Placed<T> {
+    pub item: T,
+    pub place: Place,
+}
+
 #[derive(Debug)]
 pub struct Document {
     name: String,

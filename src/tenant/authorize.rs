@@ -1,6 +1,6 @@
 //! The one way to get leave for a request or a tunnel, and to keep it.
 //!
-//! [`Proxy::authorize`] never waits. Where it needs more of the body or a person's answer, it says
+//! [`Tenant::authorize`] never waits. Where it needs more of the body or a person's answer, it says
 //! so, and is called again from the top, so each decision rests on one policy.
 
 use std::{net::IpAddr, sync::Arc, time::Instant};
@@ -9,12 +9,11 @@ use bytes::Bytes;
 use hyper::body::Body;
 use smallvec::SmallVec;
 
-use super::{Generation, approval::Ask};
+use super::{Generation, Tenant, approval::Ask};
 use crate::{
     credential::swap::SwapPlan,
     inspect::{BodyStart, Finding, Findings, Request, Unread},
     policy::{Action, Authority, BodySearch, Permit, Reason, Refusal, Verdict},
-    proxy::Proxy,
     stop::Stop,
     upstream::Upload,
 };
@@ -59,7 +58,7 @@ pub enum Need {
     Approval(Option<Arc<str>>),
 }
 
-impl Proxy {
+impl Tenant {
     /// A tunnel has no `request`.
     pub fn authorize<'g>(
         &self,
@@ -209,27 +208,27 @@ impl UnderWay {
     }
 
     /// Returns when a reload or the end of `--ttl` takes its leave away.
-    pub async fn withdrawn(mut self: Box<Self>, proxy: Arc<Proxy>) -> Stop {
-        let mut generations = proxy.generation.subscribe();
+    pub async fn withdrawn(mut self: Box<Self>, tenant: Arc<Tenant>) -> Stop {
+        let mut generations = tenant.generation.subscribe();
         loop {
             // The first time too, since a reload may have come during the dial.
-            if let Err(stop) = self.judge(&proxy, &generations.borrow_and_update()) {
+            if let Err(stop) = self.judge(&tenant, &generations.borrow_and_update()) {
                 return stop;
             }
             tokio::select! {
                 biased;
                 _ = generations.changed() => {}
-                () = proxy.expired() => return crate::proxy::expired(),
+                () = tenant.expired() => return super::expired(),
             }
         }
     }
 
-    fn judge(&mut self, proxy: &Proxy, generation: &Arc<Generation>) -> Result<(), Stop> {
+    fn judge(&mut self, tenant: &Tenant, generation: &Arc<Generation>) -> Result<(), Stop> {
         if self.judged_by.as_ptr() == Arc::as_ptr(generation) {
             return Ok(());
         }
         self.judged_by = Arc::downgrade(generation);
-        let authorized = proxy.authorize(generation, &mut self.case, self.request.as_ref());
+        let authorized = tenant.authorize(generation, &mut self.case, self.request.as_ref());
         let target = &self.case.target;
         let Authorized { permit, plan, .. } = authorized.map_err(|halt| match halt {
             Halt::Stop(stop) => stop,

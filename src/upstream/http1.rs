@@ -5,7 +5,7 @@ use std::{
     io,
     net::IpAddr,
     pin::Pin,
-    sync::{Arc, Weak},
+    sync::Weak,
     task::{Context, Poll, ready},
 };
 
@@ -24,12 +24,17 @@ use tokio::task::AbortHandle;
 
 use super::{
     Answered, Download, Link, Rebuff, Setback, Switched, Upload, UpstreamProxy, corporate, failed,
-    pool::Origin, upload,
+    upload,
 };
 use crate::{http::header::has_item, policy::Authority, stop::Stop};
 
 /// Some sites set more cookies than hyper's default of 100 allows.
 const MAX_HEADERS: usize = 256;
+
+/// Takes a connection back once its reply has ended.
+pub trait Keep: Send + Sync {
+    fn keep(&self, connection: Connection);
+}
 
 pub struct Connection {
     pub sender: http1::SendRequest<Upload>,
@@ -66,7 +71,7 @@ impl Connection {
 
     pub async fn send(
         mut self,
-        origin: &Arc<Origin>,
+        keeper: Weak<dyn Keep>,
         target: &Authority,
         head: &Parts,
         mut upload: Upload,
@@ -118,8 +123,7 @@ impl Connection {
         let address = self.address;
         let ends_at_close = reply.body().size_hint().exact().is_none()
             && !reply.headers().contains_key(TRANSFER_ENCODING);
-        let lease =
-            switched.is_none().then(|| (Self { is_reused: true, ..self }, Arc::downgrade(origin)));
+        let lease = switched.is_none().then(|| (Self { is_reused: true, ..self }, keeper));
         Ok(Answered {
             reply: reply
                 .map(|body| Download::Http1(Receiving { body, lease, cutter, ends_at_close })),
@@ -160,7 +164,7 @@ fn request(head: &Parts, upload: Upload) -> Request<Upload> {
 
 pub struct Receiving {
     pub body: Incoming,
-    lease: Option<(Connection, Weak<Origin>)>,
+    lease: Option<(Connection, Weak<dyn Keep>)>,
     cutter: Cutter,
     ends_at_close: bool,
 }

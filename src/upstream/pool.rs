@@ -108,7 +108,14 @@ impl Pool {
             };
             let outcome = match lease {
                 Lease::Http1(connection) => {
-                    Box::pin(connection.send(&origin, target, head, upload, is_websocket)).await
+                    Box::pin(connection.send(
+                        Arc::downgrade(&origin) as _,
+                        target,
+                        head,
+                        upload,
+                        is_websocket,
+                    ))
+                    .await
                 }
                 Lease::Http2(slot) => slot.send(target, head, upload).await,
             };
@@ -157,14 +164,16 @@ async fn sweep(pool: Weak<Pool>) {
     }
 }
 
-impl Origin {
-    pub(super) fn keep(&self, connection: http1::Connection) {
+impl http1::Keep for Origin {
+    fn keep(&self, connection: http1::Connection) {
         let mut kept = self.kept.lock();
         if kept.http1.len() < MAX_IDLE_PER_ORIGIN {
             kept.http1.push((connection, SystemTime::now()));
         }
     }
+}
 
+impl Origin {
     async fn dial(
         &self,
         dialer: &Dialer,

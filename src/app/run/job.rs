@@ -8,30 +8,30 @@ use std::{
 
 use zeroize::Zeroizing;
 
-use super::Args;
 use crate::{
-    app::{Failure, load::Loaded},
+    app::{Failure, load::Loaded, options::RunOptions},
     credential::{FILE_SUFFIX, MAX_SECRET},
-    disk, environment,
+    disk,
+    environment::{self, Environment},
     policy::SecretSource,
-    proxy::Proxy,
     sandbox::{
         Job,
         share::Share,
-        variables::{Environment, Variables},
+        variables::Variables,
         view::{Copier, Lent, Named, View},
     },
     state::State,
+    tenant::Tenant,
     terminal::Printable,
 };
 
 /// `copies` is a folder that lasts as long as the run.
 pub fn describe(
-    args: &Args,
+    args: &RunOptions,
     loaded: &Loaded,
     share: &Share,
     state: &State,
-    proxy: &Arc<Proxy>,
+    tenant: &Arc<Tenant>,
     copies: &Path,
 ) -> Result<(Job, Vec<Lent>), Failure> {
     let (policy, vault) = (&loaded.generation.policy, &loaded.generation.vault);
@@ -62,19 +62,19 @@ pub fn describe(
     let lent = make_copies(args, copier)?;
 
     let (program, arguments) = args.command.split_first().expect("clap requires a command");
-    let proxy = proxy.clone();
+    let tenant = tenant.clone();
     let job = Job {
         program: program.clone(),
         arguments: arguments.to_vec(),
         variables,
         view,
         share: share.folder.clone(),
-        expiry: Box::pin(async move { proxy.expired().await }),
+        expiry: Box::pin(async move { tenant.expired().await }),
     };
     Ok((job, lent))
 }
 
-fn make_copies(args: &Args, mut copier: Copier) -> Result<Vec<Lent>, Failure> {
+fn make_copies(args: &RunOptions, mut copier: Copier) -> Result<Vec<Lent>, Failure> {
     let (mut lent, mut covered) = (Vec::new(), Vec::new());
     if args.unconfined {
         return Ok(lent);
@@ -95,7 +95,7 @@ fn make_copies(args: &Args, mut copier: Copier) -> Result<Vec<Lent>, Failure> {
     Ok(lent)
 }
 
-fn named_paths(args: &Args, loaded: &Loaded, state: &State, host: &Environment) -> Named {
+fn named_paths(args: &RunOptions, loaded: &Loaded, state: &State, host: &Environment) -> Named {
     let mut named = Named {
         read_only: loaded.draft.files.clone(),
         hide: args.hide.clone(),

@@ -15,16 +15,15 @@ use rustix::process::{Signal, kill_process, test_kill_process};
 use self::files::Files;
 use super::{
     program::{self, say},
-    settings::Clearance,
+    settings::DEFAULT_PORT,
     variables::{LISTEN_HOST, NAME, PORT},
 };
 use crate::{
-    app::{Failure, Outcome, control, listen::Address, serve},
+    app::{Failure, Outcome, control, listen::Address, options::ServeOptions, serve},
     environment,
 };
 
-const ADDRESS: SocketAddr =
-    SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, Clearance::DEFAULT_PORT));
+const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, DEFAULT_PORT));
 /// The action with which `start` runs the proxy itself.
 const DAEMON: &str = "daemon";
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -177,7 +176,7 @@ fn daemon(options: &[String]) -> Outcome {
     serve::run(serve_args(options)?)
 }
 
-fn serve_args(options: &[String]) -> Result<serve::Args, Failure> {
+fn serve_args(options: &[String]) -> Result<ServeOptions, Failure> {
     let mut args = program::serve_args(options)?;
     if args.selection.is_unsaid(&environment::var) {
         args.selection.policies.push(NAME.to_owned());

@@ -7,30 +7,29 @@ use std::{
     fmt,
     io::{self, Write},
     net::IpAddr,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header, uri::Scheme};
 use hyper::{body::Incoming, ext::ReasonPhrase};
-use tokio::time::{Instant, sleep};
 
-use super::settings::Clearance;
+use super::{network::Remembering, settings::Settings};
 use crate::{
-    policy::{Authority, Host, Permit, Reason},
-    proxy::{
-        Proxy,
-        exchange::{Reply, Via},
-    },
-    report::{AuditEntry, Traffic, shortened},
+    policy::{Authority, Host, Reason},
+    proxy::{IDLE_UPSTREAM, Persona, Reply, Route, Via},
+    report::{AuditEntry, Reporter, shortened},
     stop::{Failure, Stop},
     terminal::Printable,
-    upstream::Answered,
+    upstream::Dialer,
 };
 
-const UPSTREAM_TIMEOUT: &str = "upstream timeout";
-
 pub struct Imitation {
-    pub settings: Clearance,
+    settings: Settings,
     /// Off until the command says that standard output is the proxy's to write.
     logs: AtomicBool,
 }
@@ -42,65 +41,97 @@ struct Asked {
     port: u16,
 }
 
-impl Proxy {
-    /// Under clearance, prints its opening lines, and from now on a line for each decision.
-    pub fn log_as_clearance(&self, listener: impl fmt::Display) {
-        let Some(manner) = &self.clearance else { return };
-        let ports: Vec<_> = manner.settings.ports.iter().map(u16::to_string).collect();
-        manner.logs.store(true, Relaxed);
-        manner.log(&format!("clearance listening on http://{listener}"));
-        manner.log(&format!("allowed hosts: {}", manner.settings.hosts.join(", ")));
-        manner.log(&format!("allowed ports: {}", ports.join(",")));
+impl Persona for Imitation {
+    fn answer<'a>(
+        &'a self,
+        reporter: &'a Arc<Reporter>,
+        via: &'a Via,
+        request: Request<Incoming>,
+        route: Route<'a>,
+    ) -> BoxFuture<'a, Response<Reply>> {
+        Box::pin(self.reworded_answer(reporter, via, request, route))
+    }
+
+    fn allowed(&self, method: &Method, target: &Authority, address: Option<IpAddr>) {
+        let (host, port) = (target.host.as_str(), target.port);
+        let method = shortened(method.as_str());
+        let address = address.map_or_else(|| "-".to_owned(), |address| address.to_string());
+        self.log(&format!("ALLOW method={method} host={host} port={port} address={address}"));
+    }
+
+    fn denied(&self, method: &Method, target: &Authority, reason: &str) {
+        self.log_denial(&Asked::new(method, target), reason);
+    }
+
+    fn max_connections(&self) -> i64 {
+        self.settings.max_sockets
+    }
+
+    fn idle_timeout(&self) -> Duration {
+        self.settings.idle_timeout
     }
 }
 
 impl Imitation {
-    pub fn new(settings: Clearance) -> Box<Self> {
-        Box::new(Self { settings, logs: AtomicBool::new(false) })
+    pub fn new(settings: Settings) -> Arc<Self> {
+        Arc::new(Self { settings, logs: AtomicBool::new(false) })
+    }
+
+    pub fn adapt(&self, dialer: Dialer) -> Dialer {
+        dialer.through(|network| Remembering::around(network, self.settings.dns_ttl))
+    }
+
+    /// Prints clearance's opening lines, and from now on a line for each decision.
+    pub fn begin_log(&self, listener: impl fmt::Display) {
+        let ports: Vec<_> = self.settings.ports.iter().map(u16::to_string).collect();
+        self.logs.store(true, Relaxed);
+        self.log(&format!("clearance listening on http://{listener}"));
+        self.log(&format!("allowed hosts: {}", self.settings.hosts.join(", ")));
+        self.log(&format!("allowed ports: {}", ports.join(",")));
     }
 
     /// Has `route` answer the request, and puts a refusal in clearance's words. One inside an
     /// opened connection keeps standin's, which API clients show.
-    pub async fn answer<Next, F: Future<Output = (Response<Reply>, Option<Next>)>>(
+    async fn reworded_answer(
         &self,
-        proxy: &Proxy,
+        reporter: &Arc<Reporter>,
         via: &Via,
         mut request: Request<Incoming>,
-        route: impl FnOnce(Request<Incoming>) -> F,
-    ) -> (Response<Reply>, Option<Next>) {
+        route: Route<'_>,
+    ) -> Response<Reply> {
         let read = match via {
             Via::Proxy => Asked::read(&request),
             Via::Inside { target, .. } => Ok(Asked::new(request.method(), target)),
             Via::Transparent { .. } => return route(request).await,
         };
         let malformed = |request: &Request<Incoming>, status, text: &str| {
-            let entry = AuditEntry::new(proxy.reporter(), Some((request.method(), request.uri())));
+            let entry = AuditEntry::new(reporter, Some((request.method(), request.uri())));
             let reply = Reply::stopped(&Failure::BadRequest.because(text), entry);
-            (reworded(reply, status, text), None)
+            reworded(reply, status, text)
         };
         let asked = match read {
             Ok(asked) => asked,
             Err(text) => return malformed(&request, StatusCode::BAD_REQUEST, text),
         };
         if let Some(target) = via.target() {
-            let (reply, next) = route(request).await;
+            let reply = route(request).await;
             if let Some(Stop::Refused(refusal)) = reply.extensions().get() {
                 self.denied(&asked.method, target, &refusal.message);
             }
-            return (reply, next);
+            return reply;
         }
         let Some(target) = asked.respell(request.uri_mut()) else {
             self.log_denial(&asked, "empty or invalid host");
             return malformed(&request, StatusCode::FORBIDDEN, "empty or invalid host");
         };
-        let (reply, next) = route(request).await;
-        let Some(stop) = reply.extensions().get::<Stop>() else { return (reply, next) };
+        let reply = route(request).await;
+        let Some(stop) = reply.extensions().get::<Stop>() else { return reply };
         let (status, text) =
             self.words(stop, &target).unwrap_or((reply.status(), stop.message().to_owned()));
         if status == StatusCode::FORBIDDEN {
             self.log_denial(&asked, &text);
         }
-        (reworded(reply, status, &text), None)
+        reworded(reply, status, &text)
     }
 
     /// The status and body with which clearance stops a request, where it has that reason too.
@@ -123,49 +154,9 @@ impl Imitation {
             Stop::Failed(Failure::Dns, _) => refused(format!("getaddrinfo ENOTFOUND {host}")),
             // The dialer's message ends with the socket's error, as `Remembering` words it.
             Stop::Failed(Failure::Connect, message) => failed(message.rsplit(": ").next()?),
-            Stop::Failed(Failure::ConnectTimeout, _) => failed(UPSTREAM_TIMEOUT),
+            Stop::Failed(Failure::ConnectTimeout, _) => failed(IDLE_UPSTREAM),
             Stop::Failed(..) => None,
         }
-    }
-
-    /// Waits for the upstream's answer, which over plain HTTP must come before the idle timeout.
-    pub async fn forward(
-        &self,
-        method: &Method,
-        permit: &Permit<'_>,
-        sent: &Traffic,
-        answer: impl Future<Output = Result<Answered, Stop>>,
-    ) -> Result<Answered, Stop> {
-        let answered = tokio::select! {
-            answered = answer => answered?,
-            () = self.idle(|| sent.total()), if !permit.tls() => {
-                return Err(Failure::ConnectTimeout.because(UPSTREAM_TIMEOUT));
-            }
-        };
-        self.allowed(method, permit.target(), answered.address);
-        Ok(answered)
-    }
-
-    /// Returns when a count of bytes has stood still for the idle timeout.
-    pub async fn idle(&self, bytes: impl Fn() -> u64) {
-        let (mut counted, mut since) = (bytes(), Instant::now());
-        while since.elapsed() < self.settings.idle_timeout {
-            sleep(self.settings.idle_timeout / 8).await;
-            if bytes() != counted {
-                (counted, since) = (bytes(), Instant::now());
-            }
-        }
-    }
-
-    pub fn allowed(&self, method: &Method, target: &Authority, address: Option<IpAddr>) {
-        let (host, port) = (target.host.as_str(), target.port);
-        let method = shortened(method.as_str());
-        let address = address.map_or_else(|| "-".to_owned(), |address| address.to_string());
-        self.log(&format!("ALLOW method={method} host={host} port={port} address={address}"));
-    }
-
-    pub fn denied(&self, method: &Method, target: &Authority, reason: &str) {
-        self.log_denial(&Asked::new(method, target), reason);
     }
 
     fn log_denial(&self, Asked { method, host, port }: &Asked, reason: &str) {

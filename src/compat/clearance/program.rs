@@ -1,17 +1,19 @@
-//! Acts as `clearance` or `clearance-ensure` when started through a link of that name.
+//! Acts as the program `clearance`.
 
 use std::{
     io::{self, Write},
     net::TcpListener,
-    path::PathBuf,
     process::ExitCode,
 };
 
 use clap::Parser;
 
-use super::{ensure, settings::Clearance, variables::NAME};
+use super::{
+    settings::{DEFAULT_PORT, Settings},
+    variables::NAME,
+};
 use crate::{
-    app::{Failure, Outcome, serve},
+    app::{Failure, Outcome, options::ServeOptions, serve},
     environment::{self, Variables},
     source::Draft,
     terminal::Printable,
@@ -22,25 +24,14 @@ use crate::{
 #[command(name = "standin serve", no_binary_name = true)]
 struct Options {
     #[command(flatten)]
-    serve: serve::Args,
-}
-
-pub fn run_if_invoked_as_it() -> Option<Outcome> {
-    let mut words = std::env::args_os();
-    let program = PathBuf::from(words.next()?);
-    let words: Vec<_> = words.map(|word| word.to_string_lossy().into_owned()).collect();
-    match program.file_name()?.to_str()? {
-        NAME => Some(unprefixed(proxy())),
-        "clearance-ensure" => Some(unprefixed(ensure::run_as_link(&words))),
-        _ => None,
-    }
+    serve: ServeOptions,
 }
 
 /// clearance takes no arguments, and ignores any.
-fn proxy() -> Outcome {
+pub fn proxy() -> Outcome {
     let mut args = serve_args(&[])?;
     args.selection.policies.push(NAME.to_owned());
-    if let Some(Clearance { listen, .. }) = preflight(&args, &environment::var)?.clearance {
+    if let Some(Settings { listen, .. }) = preflight(&args, &environment::var)?.clearance {
         let is_taken = |error: io::Error| error.kind() == io::ErrorKind::AddrInUse;
         if args.listen.is_empty() && TcpListener::bind(listen).is_err_and(is_taken) {
             return Err(Failure::new(format!(
@@ -48,7 +39,7 @@ fn proxy() -> Outcome {
             )));
         }
         // Several can run at once, so each needs folders of its own.
-        if listen.port() != Clearance::DEFAULT_PORT && environment::var("STANDIN_NAME").is_none() {
+        if listen.port() != DEFAULT_PORT && environment::var("STANDIN_NAME").is_none() {
             args.folder.name = format!("{NAME}-{}", listen.port());
         }
     }
@@ -56,7 +47,7 @@ fn proxy() -> Outcome {
 }
 
 /// `serve`'s options from these words and the environment. SIGTERM ends clearance at once.
-pub fn serve_args(words: &[String]) -> Result<serve::Args, Failure> {
+pub fn serve_args(words: &[String]) -> Result<ServeOptions, Failure> {
     let mut args = Options::try_parse_from(words)?.serve;
     let drains = words.iter().any(|word| word.starts_with("--drain"));
     if !drains && environment::var("STANDIN_DRAIN").is_none() {
@@ -66,7 +57,7 @@ pub fn serve_args(words: &[String]) -> Result<serve::Args, Failure> {
 }
 
 /// Reads the policy, and fails with clearance's own words for a mistake in its variables.
-pub fn preflight(args: &serve::Args, variables: Variables<'_>) -> Result<Draft, Failure> {
+pub fn preflight(args: &ServeOptions, variables: Variables<'_>) -> Result<Draft, Failure> {
     let draft = Draft::load(&args.selection, variables);
     let first = draft.problems.errors().next().cloned();
     match first {

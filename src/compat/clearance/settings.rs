@@ -2,9 +2,10 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-/// A policy that has these is served in clearance's manner.
+pub const DEFAULT_PORT: u16 = 19999;
+
 #[derive(Debug, Clone)]
-pub struct Clearance {
+pub struct Settings {
     /// The valid entries, as clearance would print them.
     pub hosts: Vec<String>,
     pub ports: Vec<u16>,
@@ -12,8 +13,4 @@ pub struct Clearance {
     pub dns_ttl: Duration,
     pub idle_timeout: Duration,
     pub max_sockets: i64,
-}
-
-impl Clearance {
-    pub const DEFAULT_PORT: u16 = 19999;
 }

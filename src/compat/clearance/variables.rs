@@ -2,20 +2,20 @@
 
 use std::{
     collections::HashSet,
-    fs::File,
-    io::{self, Read},
     net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs},
     ops::RangeInclusive,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use ipnet::IpNet;
 
-use super::settings::Clearance;
+use super::settings::{DEFAULT_PORT, Settings};
 use crate::{
-    environment::Variables,
-    policy::{Effect, HostPattern, Ports, Rule},
-    source::{Loader, MAX_FILE_SIZE, Place, Placed, Problem, words},
+    disk,
+    environment::{Variables, words},
+    policy::{Effect, FixHints, HostPattern, Ports, Rule},
+    source::{MAX_FILE_SIZE, Place, Placed, Problem, Problems},
 };
 
 /// The name by which `--policy` takes the variables.
@@ -34,75 +34,93 @@ const NAME_ENDS: [char; 3] = ['?', '#', '\\'];
 /// JavaScript's largest safe integer.
 const MAX_NUMBER: u64 = (1 << 53) - 1;
 
+/// Alone, `--allow` would replace clearance's list.
+pub const HINTS: FixHints = FixHints {
+    beside_allow: " -p clearance",
+    for_private: ", or for every address set CLEARANCE_ALLOW_PRIVATE_IPS=1",
+};
+
+/// What the variables add to a policy.
+#[derive(Default)]
+pub struct Reading {
+    pub rules: Vec<Placed<Rule>>,
+    pub allow_private: Vec<IpNet>,
+    pub files: Vec<PathBuf>,
+    pub problems: Problems,
+}
+
 pub fn is_set(variables: Variables<'_>) -> bool {
     variables(HOSTS).or_else(|| variables(FILES)).is_some()
 }
 
-pub fn read(loader: &mut Loader<'_>) {
-    let variables = loader.variables;
-    let ports = loader.keep(ports(variables)).unwrap_or_else(|| vec![443]);
-    let hosts = add_rules(loader, &Ports::of(&ports));
+pub fn read(variables: Variables<'_>) -> (Reading, Settings) {
+    let mut read = Reading::default();
+    let ports = read.problems.keep(ports(variables)).unwrap_or_else(|| vec![443]);
+    let hosts = add_rules(&mut read, variables, &Ports::of(&ports));
     match variables(PRIVATE_IPS).as_deref() {
-        Some("1") => loader
-            .draft
-            .allow_private
-            .extend([IpNet::V4(<_>::default()), IpNet::V6(<_>::default())]),
+        Some("1") => {
+            read.allow_private.extend([IpNet::V4(<_>::default()), IpNet::V6(<_>::default())])
+        }
         None | Some("" | "0") => {}
-        Some(_) => (loader.draft.problems)
+        Some(_) => (read.problems)
             .warn(&Place::option(PRIVATE_IPS), "only the value 1 turns it on: set 1, or unset it"),
     }
-    let ip = loader.keep(listen_ip(variables)).unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let ip = read.problems.keep(listen_ip(variables)).unwrap_or(Ipv4Addr::LOCALHOST.into());
     let mut setting = |name, default, range| {
-        loader.keep(setting(variables, name, range)).flatten().unwrap_or(default)
+        read.problems.keep(setting(variables, name, range)).flatten().unwrap_or(default)
     };
-    let port = setting(PORT, Clearance::DEFAULT_PORT.into(), 1..=u16::MAX.into());
+    let port = setting(PORT, DEFAULT_PORT.into(), 1..=u16::MAX.into());
     let dns_ttl = setting("CLEARANCE_DNS_TTL_MS", 60_000, 0..=MAX_NUMBER);
     let idle_timeout = setting("CLEARANCE_IDLE_TIMEOUT_MS", 120_000, 1..=MAX_NUMBER);
     let max_sockets = setting("CLEARANCE_MAX_SOCKETS", 1024, 1..=MAX_NUMBER);
-    loader.draft.clearance = Some(Clearance {
+    let settings = Settings {
         hosts,
         ports,
         listen: SocketAddr::new(ip, port as u16),
         dns_ttl: Duration::from_millis(dns_ttl),
         idle_timeout: Duration::from_millis(idle_timeout),
         max_sockets: max_sockets as i64,
-    });
+    };
+    (read, settings)
 }
 
 /// Adds a rule for each entry that can match a host, and gives the entries that clearance keeps.
-fn add_rules(loader: &mut Loader<'_>, ports: &Ports) -> Vec<String> {
-    let inline = (loader.variables)(HOSTS).unwrap_or_default().replace(BYTE_ORDER_MARK, " ");
+fn add_rules(read: &mut Reading, variables: Variables<'_>, ports: &Ports) -> Vec<String> {
+    let inline = variables(HOSTS).unwrap_or_default().replace(BYTE_ORDER_MARK, " ");
     let mut entries: Vec<_> =
         words(&inline).map(|entry| (entry.to_owned(), Place::option(HOSTS))).collect();
-    let files = (loader.variables)(FILES).unwrap_or_default();
+    let files = variables(FILES).unwrap_or_default();
     let mut is_complete = true;
     for path in files.split(':').map(str::trim).filter(|path| !path.is_empty()) {
-        loader.draft.files.extend(std::path::absolute(path));
-        let text = read_hosts_file(path).map_err(|error| {
-            Place::option(FILES).error(format!("Failed to read {FILES} path {path:?}: {error}"))
-        });
+        read.files.extend(std::path::absolute(path));
+        // To clearance, bytes that are not UTF-8 spoil their own entry and no other.
+        let text = disk::read(Path::new(path), MAX_FILE_SIZE);
+        let text =
+            text.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).map_err(|error| {
+                Place::option(FILES).error(format!("Failed to read {FILES} path {path:?}: {error}"))
+            });
         is_complete &= text.is_ok();
         entries.extend(
-            lines(&loader.keep(text).unwrap_or_default())
+            lines(&read.problems.keep(text).unwrap_or_default())
                 .map(|(line, entry)| (entry.to_owned(), Place::option(&format!("{path}:{line}")))),
         );
     }
     let (mut hosts, mut seen, mut skipped) = (Vec::new(), HashSet::new(), Vec::new());
     for (entry, place) in entries {
         let kept = as_clearance_keeps(&entry);
-        let read = pattern(&entry, ports)
+        let parsed = pattern(&entry, ports)
             .or_else(|why| pattern(kept.as_deref().ok_or(&why)?, ports).map_err(|_| why));
-        match read {
+        match parsed {
             Ok(host) if !seen.insert(host.to_string()) => {}
             Ok(host) => {
                 let name = host.to_string().replace("**", "*").replace(['[', ']'], "");
                 let rule = Rule::new(Effect::Allow, host.into());
                 let item = Rule { name: name.as_str().into(), tunnel: true, ..rule };
-                loader.draft.rules.push(Placed { item, place });
+                read.rules.push(Placed { item, place });
                 hosts.push(name);
             }
             Err(why) => {
-                loader.draft.problems.warn(&place, format!("skipped {entry:?}: {why}"));
+                read.problems.warn(&place, format!("skipped {entry:?}: {why}"));
                 hosts.extend(kept.filter(|kept| seen.insert(kept.clone())));
                 skipped.push(place.error(format!("{entry:?} is no host: {why}")));
             }
@@ -110,22 +128,11 @@ fn add_rules(loader: &mut Loader<'_>, ports: &Ports) -> Vec<String> {
     }
     if hosts.is_empty() && is_complete {
         let message = format!("Set {HOSTS} or {FILES}, e.g. {HOSTS}=api.example.com.");
-        loader.draft.problems.error(&Place::option(HOSTS), message);
+        read.problems.error(&Place::option(HOSTS), message);
         // A failed start shows no warnings, and these are its cause.
-        skipped.into_iter().for_each(|problem| loader.draft.problems.push(problem));
+        skipped.into_iter().for_each(|problem| read.problems.push(problem));
     }
     hosts
-}
-
-/// To clearance, bytes that are not UTF-8 spoil their own entry and no other.
-fn read_hosts_file(path: &str) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_SIZE {
-        let limit = MAX_FILE_SIZE >> 10;
-        return Err(io::Error::other(format!("it is over the limit of {limit} KiB: split it")));
-    }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The entry as clearance lists it, unless it drops it. It starts if it keeps any, even one such as

@@ -9,15 +9,13 @@ use percent_encoding::percent_encode;
 use secrecy::{ExposeSecret, SecretString};
 use zeroize::Zeroizing;
 
-use crate::credential::swap::QUERY_ESCAPES;
+use crate::credential::{DISTINCTIVE, encode::QUERY_ESCAPES};
 
 /// A source's secret, the tokens minted from it, and what they were before.
 const MAX_SECRETS: usize = 8;
 const MAX_BASIC_VALUES: usize = 2;
 /// The searcher keeps a copy that cannot be wiped, so it is given only a secret's last few bytes.
 const PROBE: usize = 6;
-/// A stand-in key such as `test` would turn up anywhere, so a shorter one must be the whole text.
-const DISTINCTIVE: usize = 12;
 
 /// Told the service each time that one of its secrets is masked.
 pub type OnMasked = Arc<dyn Fn(&str) + Send + Sync>;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use jsonwebtoken::{Algorithm, Header};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::json;
@@ -13,8 +13,8 @@ use crate::{
     credential::{
         Unavailable,
         cached::Lease,
-        location::{Material, timestamp},
-        swap::header_value,
+        encode::header_value,
+        location::{Material, private_key, timestamp},
     },
     policy::GithubApp,
 };
@@ -28,11 +28,6 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 struct Reply {
     token: SecretString,
     expires_at: String,
-}
-
-pub fn private_key(pem: &str) -> Result<EncodingKey, &'static str> {
-    EncodingKey::from_rsa_pem(pem.as_bytes())
-        .map_err(|_| "is not an RSA private key in PEM: use the file that GitHub gave")
 }
 
 pub async fn mint(

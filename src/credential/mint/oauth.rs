@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 use super::{Inputs, Minting, checked_token, store::Store};
 use crate::{
-    credential::{Unavailable, cached::Lease, location::Material, swap::header_value},
+    credential::{Unavailable, cached::Lease, encode::header_value, location::Material},
     policy::{OAuth, OAuthGrant},
 };
 

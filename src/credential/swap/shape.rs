@@ -6,9 +6,9 @@ use std::ops::Range;
 use base64::prelude::*;
 use http::{HeaderName, HeaderValue, header::COOKIE};
 
-use super::{basic, header_value};
+use super::basic;
 use crate::{
-    credential::{Placeholders, Unavailable, mask::Sought},
+    credential::{Placeholders, Unavailable, encode::header_value, mask::Sought},
     policy::Destination,
 };
 

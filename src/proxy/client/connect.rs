@@ -1,41 +1,27 @@
-//! CONNECT, and what follows it: the connection is opened, or passes as a tunnel.
+//! A connection's course: after CONNECT it is opened, or passes as a tunnel.
 
 use std::{io, sync::Arc, time::SystemTime};
 
-use http::{Method, Request, Response, StatusCode};
-use hyper::{body::Incoming, ext::ReasonPhrase};
+use http::Method;
 use rustls::server::Acceptor;
 use tokio::{io::AsyncReadExt, time::timeout};
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 use super::{
     Role,
+    admit::{HTTPS, Next, admit},
     serve::{self, Ending, OPENING_TIMEOUT, Session},
 };
 use crate::{
     http::wire::Wire,
-    policy::{Admission, Authority, Host, Reason, Refusal},
-    proxy::{
-        Proxy,
-        exchange::{Reply, Via},
-        relay::Relay,
-    },
+    policy::{Authority, Host, Reason, Refusal},
+    proxy::{Proxy, exchange::Via, relay::Relay},
     report::AuditEntry,
     stop::{Failure, Stop},
-    tenant::authorize::{Case, Halt, UnderWay},
     tls::{self, hello::Hello},
-    upstream::{Switched, Upload},
 };
 
-const HTTPS: u16 = 443;
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
-
-pub enum Next {
-    /// With the refusal that every request inside will get, if so.
-    Open(Authority, Option<Box<Refusal>>),
-    Tunnel(Box<Relay>),
-    Relay(Box<Relay>),
-}
 
 /// A connection's whole life.
 pub async fn converse(proxy: Arc<Proxy>, mut wire: Wire, role: Role) {
@@ -67,82 +53,6 @@ async fn plain(session: &Arc<Session>, wire: &mut Wire) -> Option<Next> {
     None
 }
 
-pub async fn answer(proxy: &Proxy, request: Request<Incoming>) -> (Response<Reply>, Option<Next>) {
-    let uri = request.uri();
-    let typed = uri
-        .authority()
-        .filter(|_| uri.scheme().is_none())
-        .map_or("", |authority| authority.as_str());
-    let admitted = match Authority::parse(typed, None) {
-        Ok(target) => admit(proxy, target).await,
-        Err(error) => Err((
-            Failure::BadRequest.because(format!("CONNECT takes host:port, and {error}")),
-            AuditEntry::new(proxy.reporter(), Some((request.method(), uri))),
-        )),
-    };
-    match admitted {
-        Ok(next) => {
-            let mut reply = Response::new(Reply::empty());
-            reply.extensions_mut().insert(ReasonPhrase::from_static(b"Connection Established"));
-            (reply, Some(next))
-        }
-        Err((stop, entry)) => (Reply::stopped(&stop, entry), None),
-    }
-}
-
-async fn admit(proxy: &Proxy, target: Authority) -> Result<Next, (Stop, Box<AuditEntry>)> {
-    let admission = proxy.generation().policy.admit(&target);
-    match admission {
-        Admission::Open => Ok(Next::Open(target, None)),
-        // Clients hide a refused CONNECT and agents retry it for minutes, so say it inside TLS.
-        // clearance's clients may not trust our CA.
-        Admission::Refuse(refusal) if target.port == HTTPS && proxy.clearance.is_none() => {
-            Ok(Next::Open(target, Some(refusal.into())))
-        }
-        Admission::Refuse(refusal) => {
-            Err((refusal.into(), AuditEntry::tunnel(proxy.reporter(), &target)))
-        }
-        Admission::Tunnel => {
-            let mut entry = AuditEntry::tunnel(proxy.reporter(), &target);
-            match dial_tunnel(proxy, target, &mut entry).await {
-                Ok((upstream, under_way)) => {
-                    Ok(Next::Tunnel(Box::new(Relay { upstream, entry, under_way })))
-                }
-                Err(stop) => Err((stop, entry)),
-            }
-        }
-    }
-}
-
-async fn dial_tunnel(
-    proxy: &Proxy,
-    target: Authority,
-    entry: &mut AuditEntry,
-) -> Result<(Switched, Box<UnderWay>), Stop> {
-    let no_body = &mut Upload::default();
-    let mut case = Case::new(target, no_body);
-    loop {
-        let generation = proxy.generation();
-        let authorized = match proxy.authorize(&generation, &mut case, None) {
-            Ok(authorized) => authorized,
-            Err(Halt::Stop(stop)) => return Err(stop),
-            Err(Halt::Wait(need)) => {
-                proxy.wait_for(need, &mut case, None, no_body).await?;
-                continue;
-            }
-        };
-        entry.rule = authorized.permit.rule().cloned();
-        let (upstream, address) = proxy.setup.dialer.dial(&authorized.permit, &[]).await?;
-        entry.allowed(StatusCode::OK);
-        if let Some(manner) = &proxy.clearance {
-            manner.allowed(&Method::CONNECT, &case.target, address);
-        }
-        let mut under_way = UnderWay::new(&authorized, &case, None);
-        under_way.address = address;
-        return Ok((Switched::Left(upstream), under_way));
-    }
-}
-
 /// On port 443 a tunnel must carry TLS for the host that it named, or it could reach any other
 /// site at the same address.
 async fn tunnel(proxy: Arc<Proxy>, mut wire: Wire, mut relay: Relay) {
@@ -156,8 +66,8 @@ async fn tunnel(proxy: Arc<Proxy>, mut wire: Wire, mut relay: Relay) {
         };
         if !is_for_target {
             let why = format!("a tunnel to {target} must carry TLS with that server name");
-            if let Some(manner) = &proxy.clearance {
-                manner.denied(&Method::CONNECT, &target, &why);
+            if let Some(persona) = &proxy.persona {
+                persona.denied(&Method::CONNECT, &target, &why);
             }
             return Stop::from(Reason::AuthorityMismatch.because(why)).record(&mut relay.entry);
         }
@@ -229,7 +139,7 @@ async fn handshake(
         .map(Host::parse)
         .transpose()
         .map_err(io::Error::other)?;
-    let config = proxy.setup.leaves.config(server_name.as_ref().unwrap_or(host), SystemTime::now());
+    let config = proxy.leaves.config(server_name.as_ref().unwrap_or(host), SystemTime::now());
     Ok((Box::new(start.into_stream(config.map_err(io::Error::other)?).await?), server_name))
 }
 

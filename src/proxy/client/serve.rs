@@ -25,7 +25,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::connect::{self, Next};
+use super::admit::{self, Next};
 use crate::{
     http::{
         batch::Batched,
@@ -37,8 +37,9 @@ use crate::{
         wire::Wire,
     },
     proxy::{
-        Proxy,
+        Proxy, Route,
         exchange::{self, Reply, Via},
+        respond::{Dialect, respond},
     },
     report::AuditEntry,
     stop::{Failure, Stop},
@@ -84,15 +85,13 @@ impl Session {
             let stop = Failure::BadRequest.because(why).mended_by(ENCODE_TARGET);
             return Ok(Reply::stopped(&stop, self.unread_entry()));
         }
-        let route = |request| self.route(request);
-        let (reply, next) = match &self.proxy.clearance {
-            None => route(request).await,
-            Some(manner) => Box::pin(manner.answer(&self.proxy, &self.via, request, route)).await,
-        };
-        if next.is_some() {
-            *self.next.lock() = next;
-        }
-        Ok(reply)
+        Ok(match &self.proxy.persona {
+            None => self.route(request).await,
+            Some(persona) => {
+                let route: Route = Box::new(|request| Box::pin(self.route(request)));
+                persona.answer(self.proxy.reporter(), &self.via, request, route).await
+            }
+        })
     }
 
     /// For a request that could not be read.
@@ -102,17 +101,23 @@ impl Session {
         entry
     }
 
-    async fn route(&self, request: Request<Incoming>) -> (Response<Reply>, Option<Next>) {
+    async fn route(&self, request: Request<Incoming>) -> Response<Reply> {
         let (proxy, is_outer) = (&self.proxy, matches!(self.via, Via::Proxy));
-        if is_outer && let Err(stop) = proxy.setup.access.check_token(request.headers()) {
+        let (reply, next) = if is_outer
+            && let Err(stop) = proxy.access.check_token(request.headers())
+        {
             let entry = AuditEntry::new(proxy.reporter(), Some((request.method(), request.uri())));
             (Reply::stopped(&stop, entry), None)
         } else if is_outer && request.method() == Method::CONNECT {
-            Box::pin(connect::answer(proxy, request)).await
+            Box::pin(admit::answer(proxy, request)).await
         } else {
             let (reply, relay) = exchange::exchange(proxy, &self.via, request).await;
             (reply, relay.map(Next::Relay))
+        };
+        if next.is_some() {
+            *self.next.lock() = next;
         }
+        reply
     }
 }
 
@@ -214,7 +219,7 @@ async fn refuse_head(
     if status.is_none() {
         return stop.record(&mut session.unread_entry());
     }
-    let (head, body) = stop.answer(&mut session.unread_entry()).into_parts();
+    let (head, body) = respond(&stop, Dialect::Usual, &mut session.unread_entry()).into_parts();
     let mut reply = format!("HTTP/1.1 {} ", head.status.as_str()).into_bytes();
     reply.extend(head.extensions.get().map_or(&[][..], ReasonPhrase::as_bytes));
     for (name, value) in &head.headers {
@@ -228,7 +233,8 @@ async fn refuse_head(
 
 /// Answers the first request of a client that may not stay.
 pub async fn turn_away(proxy: Arc<Proxy>, mut wire: Wire, stop: Stop) {
-    let reply = stop.answer(&mut AuditEntry::new(proxy.reporter(), None)).map(Full::new);
+    let reply =
+        respond(&stop, Dialect::Usual, &mut AuditEntry::new(proxy.reporter(), None)).map(Full::new);
     let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(reply.clone())));
     let connection =
         http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(&mut wire), service);

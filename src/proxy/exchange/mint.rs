@@ -13,7 +13,7 @@ const MAX_REPLY: usize = 16 << 20;
 
 pub fn minting(proxy: &Arc<Proxy>, generation: &Arc<Generation>, position: usize) -> Minting {
     let (proxy, generation, folder) =
-        (proxy.clone(), generation.clone(), proxy.setup.token_folder.clone());
+        (proxy.clone(), generation.clone(), proxy.tenant.token_folder.clone());
     let post = move |request| {
         let (proxy, generation) = (proxy.clone(), generation.clone());
         let posted = async move {
@@ -35,7 +35,7 @@ async fn post(
     let permit = generation.policy.permit_minting(position).ok_or("its URL has no valid host")?;
     let (head, body) = request.into_parts();
     let answered =
-        generation.pool.send(&proxy.setup.dialer, &permit, &head, Upload::fixed(body), false).await;
+        generation.pool.send(&proxy.dialer, &permit, &head, Upload::fixed(body), false).await;
     let with_fix = |stop: Stop| match &stop {
         Stop::Refused(refusal) if let Some(fix) = &refusal.fix => {
             format!("{}; {fix}", refusal.message)

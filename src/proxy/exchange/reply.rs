@@ -12,7 +12,7 @@ use hyper::body::{Body, Frame, SizeHint};
 
 use crate::{
     http::pipeline::Staged,
-    proxy::respond::Dialect,
+    proxy::respond::{Dialect, respond},
     report::AuditEntry,
     stop::{Failure, Stop},
     upstream::Download,
@@ -47,19 +47,12 @@ impl Reply {
     }
 
     pub fn stopped(stop: &Stop, entry: Box<AuditEntry>) -> Response<Self> {
-        Self::stopped_in(None, stop, entry)
+        Self::stopped_in(Dialect::Usual, stop, entry)
     }
 
     /// The reply carries the stop among its extensions.
-    pub fn stopped_in(
-        dialect: Option<Dialect>,
-        stop: &Stop,
-        mut entry: Box<AuditEntry>,
-    ) -> Response<Self> {
-        let mut reply = stop.answer(&mut entry);
-        if let Some(dialect) = dialect {
-            dialect.translate(stop, &mut reply);
-        }
+    pub fn stopped_in(dialect: Dialect, stop: &Stop, mut entry: Box<AuditEntry>) -> Response<Self> {
+        let reply = respond(stop, dialect, &mut entry);
         let mut reply = reply.map(|text| Self::new(Content::Own(text), entry));
         reply.extensions_mut().insert(stop.clone());
         reply
@@ -80,7 +73,11 @@ impl Body for Reply {
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let Self { content, entry } = self.get_mut();
-        let frame = ready!(Pin::new(&mut *content).poll_frame(cx));
+        let frame = match content {
+            Content::Own(text) => (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))),
+            Content::Passed(body) => ready!(Pin::new(body).poll_frame(cx)),
+            Content::Broken => Some(Err(io::ErrorKind::ConnectionAborted.into())),
+        };
         match (&frame, entry) {
             (Some(Ok(frame)), Some(entry)) => {
                 entry.bytes_down += frame.data_ref().map_or(0, |data| data.len() as u64)
@@ -98,44 +95,18 @@ impl Body for Reply {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.content.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.content.size_hint()
-    }
-}
-
-impl Body for Content {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        match self.get_mut() {
-            Self::Own(text) => {
-                Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))))
-            }
-            Self::Passed(body) => Pin::new(body).poll_frame(cx),
-            Self::Broken => Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into()))),
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Own(text) => text.is_empty(),
-            Self::Passed(body) => body.is_end_stream(),
-            Self::Broken => false,
+        match &self.content {
+            Content::Own(text) => text.is_empty(),
+            Content::Passed(body) => body.is_end_stream(),
+            Content::Broken => false,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Own(text) => SizeHint::with_exact(text.len() as u64),
-            Self::Passed(body) => body.size_hint(),
-            Self::Broken => SizeHint::new(),
+        match &self.content {
+            Content::Own(text) => SizeHint::with_exact(text.len() as u64),
+            Content::Passed(body) => body.size_hint(),
+            Content::Broken => SizeHint::new(),
         }
     }
 }

@@ -1,11 +1,11 @@
 //! The open audit file, which follows its name when the file there is deleted, renamed or full.
 
 use std::{
-    fs::{DirBuilder, File, Metadata, OpenOptions},
+    fs::{DirBuilder, File},
     io::{self, Write},
     os::{
         fd::AsFd,
-        unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
+        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
 };
@@ -14,7 +14,7 @@ use super::{
     AuditTarget,
     rotation::{ROTATE_AT, Rotation},
 };
-use crate::disk;
+use crate::disk::{appending, end_torn_line, identity};
 
 pub struct LogFile {
     file: File,
@@ -105,26 +105,4 @@ impl LogFile {
             self.trouble = Some(trouble);
         }
     }
-}
-
-pub fn identity(file: &Metadata) -> (u64, u64) {
-    (file.dev(), file.ino())
-}
-
-pub fn appending() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.append(true).create(true).mode(disk::PRIVATE);
-    options
-}
-
-/// A crash can leave half a line, which must not swallow the next.
-pub fn end_torn_line(mut file: &File, path: &Path) -> io::Result<()> {
-    if let Some(last) = file.metadata()?.len().checked_sub(1) {
-        let mut byte = [0];
-        File::open(path)?.read_exact_at(&mut byte, last)?;
-        if byte != *b"\n" {
-            file.write_all(b"\n")?;
-        }
-    }
-    Ok(())
 }

@@ -11,8 +11,10 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use super::file::{appending, end_torn_line};
-use crate::report::{Decision, Line, reader::read_line};
+use crate::{
+    disk::{appending, end_torn_line},
+    report::{Decision, Line, line::read_line},
+};
 
 pub const ROTATE_AT: u64 = 64 << 20;
 const ROTATED_FILES: usize = 4;

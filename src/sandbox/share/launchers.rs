@@ -23,7 +23,8 @@ pub fn put_on(path: &OsStr, share: &Share) -> io::Result<OsString> {
     // dash drops the variables whose names it cannot use, and npm reads some such.
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash -p" } else { "/bin/sh" };
     let bundle = share.seen(trust::BUNDLE)?;
-    let exports = trust::VARIABLES.map(|name| format!("export {name}=\"${{{name}-{bundle}}}\"\n"));
+    let exports = crate::sandbox::variables::TRUST_VARIABLES
+        .map(|name| format!("export {name}=\"${{{name}-{bundle}}}\"\n"));
 
     let (mut waiting, mut folders) = (BTreeSet::from(RUNTIMES), Vec::new());
     for (position, folder) in split_paths(path).enumerate() {

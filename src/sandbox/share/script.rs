@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Variables, trust};
+use super::Variables;
 use crate::sandbox::variables::{JAVA_STORE_OPTIONS, Joining, git_settings};
 
 const FUNCTIONS: &str = include_str!("functions.sh");
@@ -10,7 +10,9 @@ const FUNCTIONS: &str = include_str!("functions.sh");
 /// `bundle` is the path of the certificates, and `proxied` the hosts that must not go direct.
 pub fn write(variables: &Variables, bundle: &str, proxied: &[String]) -> io::Result<String> {
     let quote = |text: &str| shlex::try_quote(text).map(String::from).map_err(io::Error::other);
-    let their_files = trust::VARIABLES.map(|name| format!("\"${{{name}-}}\"")).join(" ");
+    let their_files = crate::sandbox::variables::TRUST_VARIABLES
+        .map(|name| format!("\"${{{name}-}}\""))
+        .join(" ");
     let mut lines = vec![
         FUNCTIONS.to_owned(),
         format!("standin_bundle=$(standin_files {} {their_files})", quote(bundle)?),

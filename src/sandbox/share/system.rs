@@ -12,7 +12,10 @@ use std::{
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{Share, nss, trust};
-use crate::sandbox::{View, variables::Environment, view::Writes};
+use crate::{
+    environment::Environment,
+    sandbox::{View, view::Writes},
+};
 
 /// One file for each root: by hash for OpenSSL, then the anchors of p11-kit, which GnuTLS can use.
 const FOLDERS: [&str; 5] = [

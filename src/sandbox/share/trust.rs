@@ -5,26 +5,12 @@ use std::{collections::BTreeSet, io};
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use crate::{disk, environment::Variables};
+use crate::{disk, environment::Variables, sandbox::variables::TRUST_VARIABLES};
 
 pub const CA: &str = "ca.pem";
 pub const BUNDLE: &str = "bundle.pem";
 pub const JAVA_STORE: &str = "truststore.jks";
 pub const WGETRC: &str = "wgetrc";
-/// The variables that name the bundle. npm's wins over a `cafile` in an `.npmrc`.
-pub const VARIABLES: [&str; 11] = [
-    "AWS_CA_BUNDLE",
-    "CARGO_HTTP_CAINFO",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "NODE_EXTRA_CA_CERTS",
-    "NPM_CONFIG_CAFILE",
-    "PIP_CERT",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_FILE",
-    "npm_config_cafile",
-];
 const MAX_BUNDLE: u64 = 4 << 20;
 
 pub fn pem(certificates: &[CertificateDer<'_>]) -> String {
@@ -89,7 +75,7 @@ pub fn der(tag: u8, content: &[u8]) -> Vec<u8> {
 /// The certificates in the files that the person's own variables name, such as a company's CA.
 /// Nothing else in such a file is taken, since it can hold a key too.
 pub fn of_person(variables: Variables<'_>) -> Vec<CertificateDer<'static>> {
-    let files = BTreeSet::from_iter(VARIABLES.into_iter().filter_map(variables));
+    let files = BTreeSet::from_iter(TRUST_VARIABLES.into_iter().filter_map(variables));
     let texts = files.iter().filter_map(|file| disk::read_text(file.as_ref(), MAX_BUNDLE).ok());
     texts
         .flat_map(|text| Vec::from_iter(CertificateDer::pem_slice_iter(text.as_bytes()).flatten()))

@@ -32,7 +32,7 @@ pub fn for_sandbox(
     set(&["no_proxy", "NO_PROXY"], &direct.join(","));
     set(&["NODE_USE_ENV_PROXY"], "1");
     set(&["GIT_HTTP_PROXY_AUTHMETHOD"], "basic");
-    set(&trust::VARIABLES, &share.seen(trust::BUNDLE)?);
+    set(&crate::sandbox::variables::TRUST_VARIABLES, &share.seen(trust::BUNDLE)?);
     set(&["WGETRC"], &share.seen(trust::WGETRC)?);
     let of_policy = &policy.spec().sandbox_env;
     of_policy.iter().for_each(|(name, value)| set(&[name], value));

@@ -4,8 +4,7 @@ use std::{collections::BTreeSet, ffi::OsStr, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{Variables, looks_secret};
-use crate::sandbox::share::TRUST_VARIABLES;
+use super::{TRUST_VARIABLES, Variables, looks_secret};
 
 /// What opens the share folder's trust store, whatever was set for another one.
 pub const JAVA_STORE_OPTIONS: &str =

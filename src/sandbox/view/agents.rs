@@ -9,11 +9,7 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use super::{
-    Writes,
-    copies::{Copier, read},
-    stores,
-};
+use super::{Writes, copies::Copier, read, stores};
 use crate::{
     disk,
     sandbox::error::{Attempt, Error},

@@ -2,25 +2,20 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File},
-    io::{Read, Write},
+    fs,
+    io::Write,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use zeroize::Zeroizing;
 
-use super::{View, Writes, dotenv, settings, shells, ssh, stores};
+use super::{MAX_FILE, View, Writes, dotenv, read, settings, shells, ssh, stores};
 use crate::{
     credential::Vault,
-    sandbox::{
-        error::{Attempt, Error},
-        variables::Environment,
-    },
+    environment::Environment,
+    sandbox::error::{Attempt, Error},
 };
-
-/// A larger file is not searched. If it is a history, it is hidden.
-const MAX_FILE: u64 = 64 << 20;
 
 pub struct Copier<'a> {
     pub view: &'a mut View,
@@ -142,19 +137,4 @@ impl Copier<'_> {
         self.view.replace(path, copy.clone(), writes);
         Ok(copy)
     }
-}
-
-/// An ordinary file's contents. Opening anything else, such as a pipe, could block.
-pub(super) fn read(path: &Path) -> Option<Zeroizing<Vec<u8>>> {
-    let found = path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_FILE)?;
-    let mut text = Zeroizing::new(Vec::with_capacity(found.len() as usize));
-    File::open(path).ok()?.take(MAX_FILE).read_to_end(&mut text).ok()?;
-    Some(text)
-}
-
-/// What a folder holds, in order, or nothing if it cannot be read.
-pub(super) fn entries(folder: &Path) -> Vec<fs::DirEntry> {
-    let mut entries: Vec<_> = folder.read_dir().into_iter().flatten().flatten().collect();
-    entries.sort_by_cached_key(fs::DirEntry::file_name);
-    entries
 }

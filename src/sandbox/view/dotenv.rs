@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::copies::entries;
+use super::entries;
 
 const NAMES: &[&str] = &[".dev.vars", ".env", ".envrc", ".flaskenv", ".npmrc", ".secrets"];
 /// Local settings that have a place for variables, beneath any of the project's folders.

@@ -10,11 +10,8 @@ use std::{
 
 use regex::Regex;
 
-use super::{
-    copies::{entries, read},
-    stores,
-};
-use crate::sandbox::variables::Environment;
+use super::{entries, read, stores};
+use crate::environment::Environment;
 
 /// Beneath the home folder, whose own dot files are all searched. A folder stands for its files.
 const USUAL: &[&str] = &[

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use globset::Glob;
 
-use super::copies::{entries, read};
+use super::{entries, read};
 
 pub const SYSTEM_SETTINGS: &str = "/etc/ssh/ssh_config";
 

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::sandbox::variables::Environment;
+use crate::environment::Environment;
 
 /// Beneath the home folder.
 const USUAL: &[&str] = &[

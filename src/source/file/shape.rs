@@ -37,6 +37,7 @@ pub struct File {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a host, or a map with `host`")]
+#[schemars(rename = "Entry")]
 pub struct RuleEntry {
     /// A name, pattern, address or CIDR, with an optional port.
     pub host: String,

@@ -69,7 +69,11 @@ async fn dial(rules: &str, target: &str, answer: &[&str]) -> (String, Vec<String
         }
         Ok(_) => panic!("a tunnel has no TLS of ours"),
         Err(Stop::Refused(refusal)) => {
-            format!("{} {}", refusal.reason.code(), refusal.fix.unwrap_or_default())
+            format!(
+                "{} {}",
+                refusal.reason.code(),
+                refusal.fix.map(|fix| fix.to_string()).unwrap_or_default()
+            )
         }
         Err(failed) => failed.code().to_owned(),
     };

@@ -1,0 +1,106 @@
+//! The options of `run`.
+
+use std::{
+    ffi::OsString,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use super::{Folder, ProxyOptions};
+#[cfg(target_os = "linux")]
+use crate::sandbox::linux::{Container, Engine};
+use crate::{
+    app::Failure,
+    credential::Vault,
+    sandbox::{self, Confinement},
+    source::Selection,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct RunOptions {
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+
+    /// Pass this variable, although it looks like a secret
+    #[arg(long, value_name = "NAME")]
+    pub env: Vec<String>,
+
+    /// Hide this file or folder too
+    #[arg(long, value_name = "PATH")]
+    pub hide: Vec<PathBuf>,
+
+    /// Show a path that is usually hidden, such as ~/.aws or a folder in /tmp
+    #[arg(long, value_name = "PATH")]
+    pub show: Vec<PathBuf>,
+
+    /// HopFeatures the sandbox's server on this port of the host's loopback
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub publish: Vec<u16>,
+
+    /// Set the placeholders and proxy variables, and enforce nothing
+    #[arg(long, conflicts_with_all = ["hide", "show", "publish"])]
+    pub unconfined: bool,
+
+    /// Run the command in a container of this image
+    #[cfg(target_os = "linux")]
+    #[arg(long, conflicts_with = "unconfined")]
+    pub image: Option<OsString>,
+
+    /// The container engine [default: the first of podman and docker that is installed]
+    #[cfg(target_os = "linux")]
+    #[arg(long, requires = "image")]
+    pub engine: Option<Engine>,
+
+    /// One more argument for the engine's `run`, such as --engine-arg=--memory=4g
+    #[cfg(target_os = "linux")]
+    #[arg(long, value_name = "ARG", requires = "image", allow_hyphen_values = true)]
+    pub engine_arg: Vec<OsString>,
+
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub proxy: ProxyOptions,
+    #[command(flatten)]
+    pub folder: Folder,
+}
+
+impl RunOptions {
+    pub fn has_image(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        return self.image.is_some();
+        #[cfg(not(target_os = "linux"))]
+        false
+    }
+
+    pub fn check(&self, vault: &Vault) -> Result<(), Failure> {
+        if self.proxy.audit.as_deref() == Some(Path::new("-")) {
+            return Err(Failure::new("standard output is the command's: give --audit a file"));
+        }
+        if self.command.iter().any(|word| vault.has_secret_in(word.as_bytes())) {
+            return Err(Failure::new(
+                "a real secret is in the command's arguments. Have the sandbox's shell expand the \
+                 variable, not yours: standin run -- sh -c '... $NAME ...'",
+            ));
+        }
+        Ok(())
+    }
+
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub fn confinement(&self, scratch: &Path) -> Result<Confinement, sandbox::Error> {
+        #[cfg(target_os = "linux")]
+        if let Some(image) = &self.image {
+            return Ok(Confinement::Container(Container {
+                engine: self.engine.map_or_else(Engine::find, Ok)?,
+                image: image.clone(),
+                engine_arguments: self.engine_arg.clone(),
+                scratch: scratch.to_owned(),
+            }));
+        }
+        if self.unconfined {
+            tracing::warn!("unconfined: the command can go around the proxy, and read your files");
+            return Confinement::unconfined();
+        }
+        Confinement::native()
+    }
+}
