@@ -4,4 +4,5 @@ pub mod batch;
 pub mod header;
 pub mod lenient;
 pub mod pipeline;
+pub mod records;
 pub mod wire;

@@ -3,7 +3,6 @@
 mod ca;
 pub mod hello;
 mod leaves;
-mod records;
 mod roots;
 mod verifier;
 
@@ -14,7 +13,6 @@ use rustls::crypto::CryptoProvider;
 pub use self::{
     ca::{Ca, CaError},
     leaves::Leaves,
-    records::Records,
     roots::Roots,
 };
 

@@ -18,7 +18,7 @@ use tokio::{
 };
 use tokio_util::{either::Either, io::poll_read_buf};
 
-use crate::tls::Records;
+use super::records::Records;
 
 const READ_AHEAD: usize = 64 << 10;
 
