@@ -1,6 +1,8 @@
 //! The help, the man pages and the docs describe this binary.
 
 #[cfg(target_os = "linux")]
+mod guide;
+#[cfg(target_os = "linux")]
 mod suites;
 
 use std::{
@@ -62,9 +64,9 @@ async fn every_policy_in_the_docs_loads() {
                 .any(|key| yaml.starts_with(key))
         }) {
             scratch.write("policy.yaml", yaml);
-            let ran = scratch
-                .run(&["explain", "-p", "policy.yaml", "GET", "https://unlisted.example/"])
-                .await;
+            let mut explain =
+                scratch.standin(&["explain", "-p", "policy.yaml", "GET", "https://unlisted.example/"]);
+            let ran = Ran::of(explain.env("ANTHROPIC_BASE_URL", "https://gateway.example")).await;
             assert!(ran.stdout.starts_with("deny"), "{}: {}", page.display(), ran.stderr);
             count += 1;
         }
