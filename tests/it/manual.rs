@@ -64,8 +64,13 @@ async fn every_policy_in_the_docs_loads() {
                 .any(|key| yaml.starts_with(key))
         }) {
             scratch.write("policy.yaml", yaml);
-            let mut explain =
-                scratch.standin(&["explain", "-p", "policy.yaml", "GET", "https://unlisted.example/"]);
+            let mut explain = scratch.standin(&[
+                "explain",
+                "-p",
+                "policy.yaml",
+                "GET",
+                "https://unlisted.example/",
+            ]);
             let ran = Ran::of(explain.env("ANTHROPIC_BASE_URL", "https://gateway.example")).await;
             assert!(ran.stdout.starts_with("deny"), "{}: {}", page.display(), ran.stderr);
             count += 1;

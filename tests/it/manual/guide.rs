@@ -59,7 +59,9 @@ async fn follow(text: &str, machine: &Machine, shell: &[&str]) -> usize {
 
             // A server in the background prints after its command has returned.
             let (mut printed, mut has_returned) = (Vec::new(), false);
-            while !has_returned || (printed.len() < expected.len() && expected.starts_with(&printed)) {
+            while !has_returned
+                || (printed.len() < expected.len() && expected.starts_with(&printed))
+            {
                 let awaited = format!("more from `{command}`, after {printed:#?}");
                 match soon(&awaited, screen.next_line()).await.unwrap().expect("the shell ended") {
                     line if line == DONE => has_returned = true,
