@@ -3,9 +3,10 @@
 
 mod files;
 mod requests;
+mod whole;
 mod wire;
 
-pub use self::{files::*, requests::*, wire::*};
+pub use self::{files::*, requests::*, whole::*, wire::*};
 
 pub type Target = fn(&[u8]) -> bool;
 
@@ -21,4 +22,5 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("policy_file", policy_file),
     ("server_name", server_name),
     ("swap", swap),
+    ("whole_path", whole_path),
 ];

@@ -95,9 +95,11 @@ fn rule(
         Filled::Host(host) => Ok(host),
         Filled::Unset(name) => Err(unset(&name, place)),
     }));
-    let looks_inside = entry.methods.is_some() || entry.paths.is_some() || entry.mcp.is_some();
+    let inspected = [(Protocol::Mcp, entry.mcp)];
+    let is_inspected = inspected.iter().any(|(_, names)| names.is_some());
+    let looks_inside = entry.methods.is_some() || entry.paths.is_some() || is_inspected;
     let (methods, paths) = bounds(entry.methods, entry.paths, place, found);
-    let is_tuned = entry.tunnel || entry.safe || entry.rate.is_some() || entry.mcp.is_some();
+    let is_tuned = entry.tunnel || entry.safe || entry.rate.is_some() || is_inspected;
     if effect == Effect::Deny && is_tuned {
         found.error(place, "a deny entry takes only `host`, `methods`, `paths` and `id`");
     } else if entry.tunnel && looks_inside {
@@ -108,25 +110,32 @@ fn rule(
     let name = entry.id.and_then(|typed| found.keep(id(typed, place)));
     let rate = (entry.rate)
         .and_then(|Text(rate)| found.keep(rate.parse().map_err(|e| place.key("rate").error(e))));
-    let tools = entry.mcp.and_then(|tools| found.keep(tool_rules(tools, &place.key("mcp"))));
+    let name_rules = (inspected.into_iter())
+        .filter_map(|(protocol, names)| found.keep(name_rules(protocol, names?, place)))
+        .collect();
     let rule = Rule::new(effect, Scope { host: host?, methods, paths });
     Some(Rule {
         name: name.unwrap_or(rule.name),
         tunnel: entry.tunnel,
         safe: entry.safe,
         rate,
-        name_rules: Vec::from_iter(tools),
+        name_rules,
         ..rule
     })
 }
 
-fn tool_rules(tools: shape::Tools, place: &Place) -> Result<Arc<NameRules>, Problem> {
-    if tools.allow.is_empty() && tools.ask.is_empty() {
-        return Err(place.error(
-            "this would refuse every tool: add `allow: [\"*\"]`, or list the tools to allow",
-        ));
+fn name_rules(
+    protocol: Protocol,
+    names: shape::Names,
+    entry: &Place,
+) -> Result<Arc<NameRules>, Problem> {
+    let (place, noun) = (entry.key(protocol.wording().key), protocol.wording().noun);
+    if names.allow.is_empty() && names.ask.is_empty() {
+        return Err(place.error(format!(
+            "this would refuse every {noun}: add `allow: [\"*\"]`, or list the {noun}s to allow"
+        )));
     }
-    let rules = NameRules::new(Protocol::Mcp, [&tools.allow, &tools.ask, &tools.deny]);
+    let rules = NameRules::new(protocol, [&names.allow, &names.ask, &names.deny]);
     rules.map(Arc::new).map_err(|_| place.error("these are too many names: use `*` for some"))
 }
 

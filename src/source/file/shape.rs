@@ -59,13 +59,14 @@ pub struct RuleEntry {
     pub rate: Option<Text>,
     /// Which MCP tools may be called.
     #[serde(default, deserialize_with = "present")]
-    pub mcp: Option<Tools>,
+    pub mcp: Option<Names>,
 }
 
 /// Tool names, in which `*` is any run of characters. A tool that matches none is refused.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a map with `allow`, `ask` or `deny`")]
-pub struct Tools {
+#[schemars(rename = "Tools")]
+pub struct Names {
     #[serde(default)]
     pub allow: Vec<String>,
     #[serde(default)]
