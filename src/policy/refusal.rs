@@ -8,6 +8,8 @@ use super::Authority;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
     HostNotAllowed,
+    /// An agent's own update or telemetry call, which the person has no need to hear of.
+    Background,
     RequestNotAllowed,
     DeniedByRule,
     PrivateAddress,
@@ -16,10 +18,14 @@ pub enum Reason {
     MisplacedPlaceholder,
     ForeignCredential,
     SecretUnavailable,
+    /// A sign-in is wanted. Its 401 has the client offer one.
+    SignedOut,
     ReadOnly,
     ToolNotAllowed,
     NotApproved,
-    RateLimited { retry_after_seconds: u64 },
+    RateLimited {
+        retry_after_seconds: u64,
+    },
     Expired,
 }
 
@@ -27,6 +33,7 @@ impl Reason {
     pub fn code(self) -> &'static str {
         match self {
             Self::HostNotAllowed => "host_not_allowed",
+            Self::Background => "background_request",
             Self::RequestNotAllowed => "request_not_allowed",
             Self::DeniedByRule => "denied_by_rule",
             Self::PrivateAddress => "private_address",
@@ -34,7 +41,7 @@ impl Reason {
             Self::AmbiguousRequest => "ambiguous_request",
             Self::MisplacedPlaceholder => "misplaced_placeholder",
             Self::ForeignCredential => "foreign_credential",
-            Self::SecretUnavailable => "secret_unavailable",
+            Self::SecretUnavailable | Self::SignedOut => "secret_unavailable",
             Self::ReadOnly => "read_only",
             Self::ToolNotAllowed => "tool_not_allowed",
             Self::NotApproved => "not_approved",
@@ -69,6 +76,8 @@ pub enum Fix {
         methods: Vec<String>,
         path: String,
     },
+    /// For a connection that may not be HTTP.
+    AllowTunnel(Authority),
     /// Something that no `allow` entry does.
     Advice(String),
 }
@@ -89,6 +98,9 @@ impl fmt::Display for Fix {
                     return f.write_str("an entry of your own, since a policy would read this request as a wildcard");
                 }
                 write!(f, "{{ host: {host:?}, methods: [{methods}], paths: [{path:?}] }}")
+            }
+            Self::AllowTunnel(target) => {
+                write!(f, "add under allow: {{ host: {:?}, tunnel: true }}", target.to_string())
             }
             Self::Advice(text) => f.write_str(text),
         }

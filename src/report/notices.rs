@@ -8,7 +8,10 @@ use std::{
 use parking_lot::Mutex;
 
 use super::Decision;
-use crate::{policy::Authority, terminal::Printable};
+use crate::{
+    policy::{Authority, Reason},
+    terminal::Printable,
+};
 
 const WINDOW: Duration = Duration::from_secs(60);
 /// Distinct notices told in one window, and kept for the summary.
@@ -44,6 +47,9 @@ struct State {
 
 impl Notices {
     pub(super) fn tell(&self, notice: Notice) {
+        if notice.reason == Reason::Background.code() {
+            return;
+        }
         let state = &mut *self.0.lock();
         if state.window_began.is_none_or(|began| began.elapsed() > WINDOW) {
             state.window_began = Some(Instant::now());

@@ -42,13 +42,13 @@ impl Suggestion {
     }
 
     pub fn add(&mut self, line: &Line<'_>) {
-        if line.decision != Decision::Deny {
+        let is = |reason: Reason| line.reason.as_deref() == Some(reason.code());
+        if line.decision != Decision::Deny || is(Reason::Background) {
             return;
         }
         let Some(target) = target(line) else {
             return self.left_out.add(None, "it named no valid host", 1);
         };
-        let is = |reason: Reason| line.reason.as_deref() == Some(reason.code());
         if let Some(fix) = allowing_fix(line, &target) {
             let is_websocket =
                 matches!(fix, Fix::AllowRequest { methods, .. } if methods.len() > 1);
