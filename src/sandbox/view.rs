@@ -4,6 +4,7 @@
 mod agents;
 mod copies;
 mod dotenv;
+mod project;
 mod settings;
 mod shells;
 mod ssh;
@@ -22,7 +23,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-pub use self::{agents::Lent, copies::Copier};
+pub use self::{agents::Lent, copies::Copier, project::Project};
 pub(super) use self::{stores::blank_for, trail::Trail};
 use super::Error;
 use crate::environment::Environment;
