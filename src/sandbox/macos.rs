@@ -51,6 +51,10 @@ pub fn launcher(job: &Job, proxy_port: u16) -> Vec<OsString> {
     for path in view.read_only.iter().chain([&share]) {
         profile.rule("deny file-write*", "subpath", path);
     }
+    let signer = share.join("ssh/agent");
+    if signer.exists() {
+        profile.rule("allow network-outbound", "literal", &signer);
+    }
     // Rules go by name, so a file whose folder was renamed would escape its rule.
     for path in view.pinned() {
         profile.rule("deny file-write-unlink", "literal", path);

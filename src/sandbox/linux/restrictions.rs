@@ -32,10 +32,11 @@ pub fn drop_capabilities() -> io::Result<()> {
     thread::set_capabilities_secure_bits(
         CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
     )?;
-    let none = CapabilitySet::empty();
+    // Init listens on port 22 for a client that dials it. No program that it starts inherits this.
+    let (none, kept) = (CapabilitySet::empty(), CapabilitySet::NET_BIND_SERVICE);
     Ok(thread::set_capabilities(
         None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
+        CapabilitySets { effective: kept, permitted: kept, inheritable: none },
     )?)
 }
 
@@ -65,7 +66,9 @@ fn socket_rules() -> Result<Ruleset, landlock::RulesetError> {
 fn seal_sockets() -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     // Any ruleset refuses renames between folders unless a rule allows them.
     let renames = PathBeneath::new(PathFd::new("/")?, AccessFs::Refer);
-    socket_rules()?.create()?.add_rule(renames)?.restrict_self()?;
+    // The share folder is read-only, so any socket in it is standin's own.
+    let offered = PathBeneath::new(PathFd::new(super::SHARE)?, AccessFs::ResolveUnix);
+    socket_rules()?.create()?.add_rule(renames)?.add_rule(offered)?.restrict_self()?;
     Ok(())
 }
 

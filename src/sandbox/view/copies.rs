@@ -44,6 +44,17 @@ impl Copier<'_> {
         Ok([self.cover(histories, Writes::Private)?, self.cover(others, Writes::Refused)?].concat())
     }
 
+    /// Covers files in which a tool keeps a token, and hides any whose token has no placeholder.
+    pub fn cover_settings(&mut self, files: &[PathBuf]) -> Result<(), Error> {
+        self.cover(files.to_vec(), Writes::Refused)?;
+        for file in files {
+            if self.is_untouched(file) && !self.view.shown.contains(file) {
+                self.view.hide(self.view.follow(file));
+            }
+        }
+        Ok(())
+    }
+
     /// Leaves only the settings in the stores that mix them with tokens.
     pub fn strip_tokens(&mut self) -> Result<(), Error> {
         for (stores, always) in [(stores::MIXED, true), (stores::SOMETIMES_MIXED, false)] {
