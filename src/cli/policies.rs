@@ -35,7 +35,7 @@ pub fn run(args: Args) -> Outcome {
         }
     } else {
         for (name, text) in builtin::ALL {
-            let description = text.lines().next().unwrap_or_default().trim_start_matches("# ");
+            let description = builtin::description(text);
             match args.json {
                 true => output::json(&json!({ "name": name, "description": description }))?,
                 false => output::line(format!("{name:17}{description}"))?,

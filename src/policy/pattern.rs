@@ -98,7 +98,6 @@ impl HostPattern {
         Some(Self { text: format!("{hosts}{typed_port}"), hosts, ports: by_ports.ports.clone() })
     }
 
-    #[cfg(feature = "internals")]
     pub fn matches(&self, target: &super::Authority) -> bool {
         self.ports.contains(target.port) && self.hosts.covers(&Hosts::of(&target.host))
     }

@@ -85,7 +85,7 @@ async fn each_passes_check_is_documented_and_prints_a_copy_that_means_the_same()
     let setup = with_every_key().args(&["--listen", "0"]);
     let listed = objects(&setup.scratch.run(&["policies", "--json"]).await.success());
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/policies")).unwrap();
-    assert_eq!(listed.len(), files.count());
+    assert_eq!(listed.len(), files.flatten().filter(|entry| entry.path().is_file()).count());
     let check = async |policy| {
         let said = Ran::of(setup.command("check").args(["-p", policy])).await.success();
         assert!(said.starts_with("secret "), "{said}");
@@ -113,7 +113,7 @@ async fn one_key_is_enough_and_services_keeps_only_those_named() {
         secrets(with_every_key().args(&["--services", "groq, Claude"])).await,
         ["claude", "groq"]
     );
-    assert!(Setup::new().args(&["-p", "github"]).refused().await.contains("export GH_TOKEN"));
+    assert!(Setup::new().args(&["-p", "groq"]).refused().await.contains("export GROQ_API_KEY"));
     let misspelt = Setup::new().scratch.run(&["policies", "githbu"]).await.failure(2);
     assert!(misspelt.contains("did you mean `github`?"));
 }

@@ -1,0 +1,13 @@
+# opencode, with the key of any model provider that `auto` finds.
+include:
+  - auto
+agent:
+  command: [opencode]
+  install: npm install -g opencode-ai
+  background:
+    - models.opencode.ai
+    # It fetches this from whichever registry npm is set to use.
+    - { host: "*", methods: [GET], paths: ["/**/@opencode-ai/plugin"] }
+sandbox_env:
+  OPENCODE_DISABLE_AUTOUPDATE: "1"
+  OPENCODE_DISABLE_MODELS_FETCH: "1"
