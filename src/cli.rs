@@ -1,5 +1,6 @@
 //! The command line: a file for each command, and a few that they share.
 
+mod agent;
 mod approve;
 mod check;
 mod clean;
@@ -46,6 +47,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a coding agent, with nothing there to steal
+    Agent(agent::Args),
     /// Run a command with a proxy as its only way out
     Run(RunOptions),
     /// Run the proxy in the foreground, as a sidecar
@@ -95,6 +98,7 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let outcome = clearance::run_if_invoked_as_it().unwrap_or_else(|| match parse().command {
+        Command::Agent(args) => agent::run(args),
         Command::Run(args) => run::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Prepare(args) => prepare::run(args),
@@ -126,10 +130,12 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Under `run`, the usual status for bad usage would pass for the command's own.
+/// Under `run` and `agent`, the usual status for bad usage would pass for the command's own.
 fn parse() -> Cli {
     Cli::try_parse().unwrap_or_else(|error| {
-        if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|name| name == "run") {
+        if error.use_stderr()
+            && std::env::args_os().nth(1).is_some_and(|name| name == "run" || name == "agent")
+        {
             let _ = error.print();
             std::process::exit(run::FAILED.into());
         }

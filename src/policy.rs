@@ -5,6 +5,7 @@
 
 mod action;
 mod address;
+mod background;
 mod credential;
 mod host;
 mod index;
@@ -53,6 +54,8 @@ pub struct PolicySpec {
     pub read_only: bool,
     /// Ask about a host that no rule names, instead of refusing it.
     pub ask_unlisted: bool,
+    /// What is refused without a question or a notice, unless a rule allows it.
+    pub background: Vec<Scope>,
     pub hints: FixHints,
 }
 

@@ -3,6 +3,7 @@
 //! Reading goes on past a mistake, so that a person sees every problem at once. A draft with an
 //! error never becomes a policy.
 
+pub mod agent;
 pub mod builtin;
 mod conflict;
 mod document;
@@ -69,6 +70,10 @@ pub struct Selection {
 
     #[command(flatten)]
     pub kits: kit::Options,
+
+    /// The profile, under `standin agent`.
+    #[arg(skip)]
+    pub agent: Option<Arc<agent::Agent>>,
 }
 
 impl Selection {
@@ -98,6 +103,7 @@ pub struct Draft {
     pub allow_private: Vec<IpNet>,
     pub sandbox_env: BTreeMap<String, String>,
     pub clearance: Option<clearance::Settings>,
+    pub agent: Option<agent::Agent>,
     /// The policies as they were named, or the default that was picked.
     pub names: Vec<String>,
     /// Every file that was read.
@@ -143,7 +149,9 @@ impl Draft {
             }
             loader.allow_hosts(words(&listed), ALLOW_HOSTS);
         }
-        loader.finish(&selection.services)
+        let mut draft = loader.finish(&selection.services);
+        selection.agent.iter().for_each(|agent| agent.apply(&mut draft));
+        draft
     }
 
     /// Reads one policy or kit from memory. It can include only built-in policies.
@@ -163,6 +171,7 @@ impl Draft {
             sandbox_env: self.sandbox_env.clone(),
             read_only: selection.read_only,
             ask_unlisted: selection.ask,
+            background: selection.agent.iter().flat_map(|it| it.background.clone()).collect(),
             hints: self
                 .clearance
                 .as_ref()
@@ -196,12 +205,11 @@ impl<'a> Loader<'a> {
     fn add(&mut self, name: &str, folder: Option<&Path>, named_at: &Place) -> Vec<Arc<str>> {
         let name = name.trim();
         let lower = name.to_ascii_lowercase();
-        let is_path = name.contains('/') || lower.ends_with(".yaml") || lower.ends_with(".yml");
         let added = match folder {
             _ if self.depth > MAX_INCLUDE_DEPTH => {
                 Err(format!("includes nest more than {MAX_INCLUDE_DEPTH} deep: flatten them"))
             }
-            Some(folder) if is_path => self.add_path(&self.resolve(folder, name), false),
+            Some(folder) if is_path(name) => self.add_path(&self.resolve(folder, name), false),
             _ => self.add_builtin(&lower).inspect(|services| {
                 if folder.is_some() && !services.is_empty() {
                     self.draft.needs.push(Need { policy: lower, services: services.clone() });
@@ -321,6 +329,12 @@ impl<'a> Loader<'a> {
         conflict::find(draft);
         self.draft
     }
+}
+
+/// Whether a policy's name stands for a file or folder, and not for a built-in one.
+pub fn is_path(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    name.contains('/') || lower.ends_with(".yaml") || lower.ends_with(".yml")
 }
 
 fn secret_variables(credential: &Credential) -> Vec<String> {

@@ -83,8 +83,16 @@ impl State {
     }
 
     pub fn seed(&self, _: &Lock) -> Result<Seed, StateError> {
-        let (path, text) =
-            self.read_or_make("seed", || Ok(hex::encode(&Seed::random().0).into()))?;
+        self.seed_in("seed")
+    }
+
+    /// An agent saves placeholders in its home, which its other sessions share, so they must last.
+    pub fn agents_seed(&self) -> Result<Seed, StateError> {
+        self.seed_in("agents-seed")
+    }
+
+    fn seed_in(&self, name: &str) -> Result<Seed, StateError> {
+        let (path, text) = self.read_or_make(name, || Ok(hex::encode(&Seed::random().0).into()))?;
         let mut seed = Seed(Zeroizing::default());
         let read = hex::decode_to_slice(text.trim(), &mut *seed.0);
         read.map(|()| seed)

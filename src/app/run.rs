@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use url::Url;
 
 use super::{
-    Failure, Outcome, control, load, logging,
+    Failure, Outcome, agent, control, load, logging,
     options::RunOptions,
     process,
     start::{self, Parts},
@@ -63,14 +63,15 @@ async fn launch(
     begun: &mut Option<(Run, Arc<Reporter>)>,
 ) -> Result<Result<Ending, sandbox::Error>, Failure> {
     let metrics = Arc::default();
-    let loaded =
-        load::load(&args.selection, &start::vault_settings(Seed::random(), &metrics)).await?;
+    let state = State::open(&args.folder.state()?)?;
+    let seed = if args.selection.agent.is_some() { state.agents_seed()? } else { Seed::random() };
+    let loaded = load::load(&args.selection, &start::vault_settings(seed, &metrics)).await?;
     loaded.draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
     args.check(&loaded.generation.vault)?;
+    agent::check_access(&args.selection, &loaded)?;
     let ca = args.proxy.own_ca()?.map_or_else(new_ca, Ok)?;
     let roots = Roots::load(&args.proxy.upstream_ca)?;
 
-    let state = State::open(&args.folder.state()?)?;
     let command = args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let allowed = args.selection.allow.iter().map(|host| format!("--allow {host}"));
     let run =

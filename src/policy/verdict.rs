@@ -35,7 +35,9 @@ impl Policy {
     pub fn admit(&self, target: &Authority) -> Admission {
         let groups = self.groups(target);
         if let Err(refusal) = self.check_host(target, &groups) {
-            return Admission::Refuse(refusal);
+            return Admission::Refuse(
+                self.as_background(target, Action::Tunnel).unwrap_or(refusal),
+            );
         }
         let reads_requests = |group: &&Group| {
             let Reads { method, path } = group.restrictions_read;
@@ -62,8 +64,9 @@ impl Policy {
             Ok(permit) if permit.rule.is_some_and(|rule| rule.effect == Effect::Allow) => {
                 Verdict::Allow(permit)
             }
-            Ok(permit) => Verdict::Ask(Question(permit)),
-            Err(refusal) => Verdict::Deny(refusal),
+            Ok(permit) => (self.as_background(target, action))
+                .map_or(Verdict::Ask(Question(permit)), Verdict::Deny),
+            Err(refusal) => Verdict::Deny(self.as_background(target, action).unwrap_or(refusal)),
         }
     }
 

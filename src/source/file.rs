@@ -1,5 +1,6 @@
 //! Reads a standin policy file.
 
+mod agent;
 mod credential;
 mod salvage;
 mod shape;
@@ -58,14 +59,11 @@ pub(super) fn read(
         ("deny", Effect::Deny, file.deny),
     ];
     for (key, effect, entries) in sections {
-        for (entry, place) in root.items(key, entries.unwrap_or_default()) {
-            let read = |loader: &mut Loader<'_>, found: &mut Problems| {
-                rule(loader, effect, salvage::read(entry.into_map(), &place, found)?, &place, found)
-            };
-            if let Some(item) = loader.unless_mistaken(read) {
-                loader.draft.rules.push(Placed { item, place });
-            }
-        }
+        let rules = rules(loader, effect, root.items(key, entries.unwrap_or_default()));
+        loader.draft.rules.extend(rules);
+    }
+    if let Some(block) = file.agent {
+        agent::add(loader, block.0, &root.key("agent"));
     }
     for (range, place) in root.items("allow_private", file.allow_private.unwrap_or_default()) {
         let range = loader.keep(private_range(&range, &place));
@@ -81,6 +79,20 @@ pub(super) fn read(
     services.sort();
     services.dedup();
     Ok(services)
+}
+
+fn rules(
+    loader: &mut Loader<'_>,
+    effect: Effect,
+    entries: impl Iterator<Item = (shape::Unread<shape::HostOr<shape::RuleEntry>>, Place)>,
+) -> Vec<Placed<Rule>> {
+    let placed = entries.filter_map(|(entry, place)| {
+        let item = loader.unless_mistaken(|loader, found| {
+            rule(loader, effect, salvage::read(entry.into_map(), &place, found)?, &place, found)
+        })?;
+        Some(Placed { item, place })
+    });
+    placed.collect()
 }
 
 fn rule(

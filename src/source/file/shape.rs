@@ -33,6 +33,8 @@ pub struct File {
     pub sandbox_env: Option<BTreeMap<String, Text>>,
     /// Secrets, and where each may be sent.
     pub credentials: Option<Vec<Unread<Credential>>>,
+    /// Makes the file a profile, which `standin agent` can run.
+    pub agent: Option<Unread<super::agent::Block>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
