@@ -250,7 +250,12 @@ fn tls_failed(target: &Authority, error: &io::Error) -> Stop {
         Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
             "use a name that the host's certificate lists"
         }
-        Some(InvalidCertificate(UnknownIssuer | BadSignature | Other(_))) => {
+        // rustls has no words for these, such as a certificate that signs itself.
+        Some(InvalidCertificate(Other(_))) => {
+            let why = "its certificate is not one that a trusted CA issued for a server";
+            return Failure::Tls.because(format!("no verified TLS with {target}: {why}"));
+        }
+        Some(InvalidCertificate(UnknownIssuer | BadSignature)) => {
             return Failure::Tls.because(message);
         }
         Some(InvalidMessage(_)) => "if that port has no TLS, use http:// in the URL",

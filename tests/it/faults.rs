@@ -265,7 +265,7 @@ async fn a_kill_while_a_token_is_written_leaves_a_whole_token() {
         let mut client = standin.client(&api).await;
         let asked = answered.notified();
         let kill = async {
-            asked.await;
+            crate::harness::soon("a refresh", asked).await;
             tokio::time::sleep(delay).await;
             standin.signal(Signal::KILL);
         };

@@ -107,8 +107,9 @@ impl Endpoint<'_> {
             return reply.lease(self.oauth, asked);
         };
         store.keep_refresh_token(rotated).await?;
+        let is_lifetime_known = reply.expires_in.is_some();
         let lease = reply.lease(self.oauth, asked)?;
-        if let Err(cause) = store.keep_access_token(&lease).await {
+        if let Err(cause) = store.keep_access_token(&lease, is_lifetime_known).await {
             tracing::warn!("other proxies cannot share the token of {service}: {cause}");
         }
         Ok(lease)

@@ -12,6 +12,7 @@ use std::{
 };
 
 use aws_lc_rs::digest;
+use rustix::process::{Pid, getpid, test_kill_process};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -41,6 +42,8 @@ struct Access<T> {
     token: T,
     due: SystemTime,
     expires: SystemTime,
+    /// A token whose lifetime was only assumed is trusted while the process that got it runs.
+    minter: Option<i32>,
 }
 
 impl Store {
@@ -101,18 +104,24 @@ impl Store {
         let record = self.access.clone();
         let text = blocking(move || Ok(record.read().ok().flatten())).await?;
         Ok(text.and_then(|text| {
-            let Access::<SecretString> { token, due, expires } =
+            let Access::<SecretString> { token, due, expires, minter } =
                 serde_json::from_str(&text).ok()?;
             let is_good = due > SystemTime::now() + MIN_USE
+                && minter.and_then(Pid::from_raw).is_none_or(|pid| test_kill_process(pid).is_ok())
                 && rejected.is_none_or(|it| it.expose_secret() != token.expose_secret());
             let value = checked_token(&token).ok().filter(|_| is_good)?;
             Some(Lease { value, due: Some(due), expires: Some(expires) })
         }))
     }
 
-    pub async fn keep_access_token(&self, lease: &Lease<Material>) -> Result<(), Unavailable> {
+    pub async fn keep_access_token(
+        &self,
+        lease: &Lease<Material>,
+        is_lifetime_known: bool,
+    ) -> Result<(), Unavailable> {
         let Some((due, expires)) = lease.due.zip(lease.expires) else { return Ok(()) };
-        let access = Access { token: lease.value.text()?.expose_secret(), due, expires };
+        let minter = (!is_lifetime_known).then(|| getpid().as_raw_pid());
+        let access = Access { token: lease.value.text()?.expose_secret(), due, expires, minter };
         let json = Zeroizing::new(serde_json::to_vec(&access).map_err(Unavailable::new)?);
         let record = self.access.clone();
         blocking(move || record.write(&json)).await

@@ -206,8 +206,10 @@ impl<'p> Planner<'_, 'p> {
         fitting.clone().find_map(Destination::grant).ok_or_else(|| {
             match fitting.filter_map(|entry| entry.inject.unavailable.as_ref()).next() {
                 Some(fix) => unavailable(&self.permit.credential(position).service, fix),
-                None if self.permit.tls() => {
-                    self.misplaced(position, "this method, path, header or parameter")
+                None if self.permit.tls() || self.entries(position).any(|it| it.inject.insecure_http) => {
+                    self.misplaced(position, "this method, path, header or parameter").fix(
+                        "if the secret belongs there, widen `methods`, `paths`, `header` or `query` on its inject entry",
+                    )
                 }
                 None => self
                     .misplaced(position, "plain HTTP")
