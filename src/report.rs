@@ -3,6 +3,7 @@
 //!
 //! Nothing here ever sees a secret, a query, a header value or a body.
 
+mod alerts;
 mod audit;
 mod entry;
 mod line;
@@ -16,6 +17,7 @@ mod totals;
 use std::sync::Arc;
 
 pub use self::{
+    alerts::{Alerts, Notifier},
     audit::{Audit, AuditTarget},
     entry::{AuditEntry, MAX_TEXT, Traffic, shortened},
     line::{Decision, Line},
@@ -31,10 +33,11 @@ pub struct Reporter {
     pub audit: Audit,
     pub metrics: Arc<Metrics>,
     pub notices: Notices,
+    pub alerts: Arc<Alerts>,
 }
 
 impl Reporter {
     pub fn new(audit: Audit, metrics: Arc<Metrics>) -> Arc<Self> {
-        Arc::new(Self { audit, metrics, notices: Notices::default() })
+        Arc::new(Self { audit, metrics, notices: Notices::default(), alerts: Arc::default() })
     }
 }

@@ -1,5 +1,6 @@
 //! All that belongs to one sandbox: its policy and secrets, rates, approvals, time limit and reports.
 
+mod added;
 pub mod approval;
 pub mod authorize;
 mod rate;
@@ -12,10 +13,10 @@ use std::{
 
 use tokio::sync::watch;
 
-use self::{approval::Approvals, rate::Rates};
+use self::{added::Obstacle, approval::Approvals, rate::Rates};
 use crate::{
     credential::Vault,
-    policy::{Policy, Reason},
+    policy::{Authority, Policy, Reason, Rule},
     report::Reporter,
     stop::{Failure, Stop},
     upstream::Pool,
@@ -34,7 +35,10 @@ pub struct Tenant {
 /// What a reload replaces, all at once. Each request is served by one generation throughout.
 pub struct Generation {
     pub policy: Policy,
-    pub vault: Vault,
+    pub vault: Arc<Vault>,
+    /// How many of the policy's rules are its own. Those of `standin allow` follow them.
+    own_rules: usize,
+    added: Vec<Rule>,
     rates: Rates,
     /// Its connections were vetted under this policy, so they go with it.
     pub pool: Arc<Pool>,
@@ -42,16 +46,32 @@ pub struct Generation {
 
 impl Generation {
     pub fn new(policy: Policy, vault: Vault) -> Arc<Self> {
-        Self::counting_from(&Rates::default(), policy, vault)
+        let own_rules = policy.written_rules().len();
+        Self::counting_from(&Rates::default(), policy, vault.into(), own_rules, Vec::new())
     }
 
-    /// The next generation, which goes on with this one's counts.
-    pub fn followed_by(&self, policy: Policy, vault: Vault) -> Arc<Self> {
-        Self::counting_from(&self.rates, policy, vault)
+    /// The next generation, which goes on with this one's counts and added rules.
+    pub fn followed_by(&self, mut policy: Policy, vault: Vault) -> Arc<Self> {
+        let own_rules = policy.written_rules().len();
+        if !self.added.is_empty() {
+            policy = added::laid_over(&policy, own_rules, &self.added);
+        }
+        Self::counting_from(&self.rates, policy, vault.into(), own_rules, self.added.clone())
     }
 
-    fn counting_from(earlier: &Rates, policy: Policy, vault: Vault) -> Arc<Self> {
-        Arc::new(Self { rates: Rates::after(earlier, &policy), policy, vault, pool: Pool::new() })
+    fn counting_from(
+        earlier: &Rates,
+        policy: Policy,
+        vault: Arc<Vault>,
+        own_rules: usize,
+        added: Vec<Rule>,
+    ) -> Arc<Self> {
+        let rates = Rates::after(earlier, &policy);
+        Arc::new(Self { policy, vault, own_rules, added, rates, pool: Pool::new() })
+    }
+
+    pub fn check_addition(&self, rule: &Rule) -> Result<(), Obstacle> {
+        added::check(rule, &self.policy.rules()[..self.own_rules], &self.policy.spec().credentials)
     }
 }
 
@@ -62,7 +82,8 @@ impl Tenant {
         token_folder: PathBuf,
         expires: Option<SystemTime>,
     ) -> Arc<Self> {
-        let (generation, approvals) = (watch::Sender::new(first.clone()), Approvals::default());
+        let generation = watch::Sender::new(first.clone());
+        let approvals = Approvals::new(reporter.alerts.clone());
         let tenant = Self { generation, approvals, reporter, token_folder, expires };
         tenant.replace(first);
         Arc::new(tenant)
@@ -78,6 +99,20 @@ impl Tenant {
             self.reporter.metrics.announce(&credential.service);
         }
         self.generation.send_replace(generation);
+    }
+
+    /// Lays these rules over the policy, in place of those added before. No file is read.
+    pub fn amend(&self, rules: Vec<Rule>) {
+        let Generation { policy, vault, own_rules, rates, .. } = &*self.generation();
+        let policy = added::laid_over(policy, *own_rules, &rules);
+        let next = Generation::counting_from(rates, policy, vault.clone(), *own_rules, rules);
+        self.replace(next.clone());
+
+        let in_force = &next.policy.written_rules()[*own_rules..];
+        let is_opened =
+            |target: &Authority| in_force.iter().any(|it| it.scope.host.matches(target));
+        self.approvals.release_unlisted(is_opened);
+        self.reporter.notices.forget_unlisted(is_opened);
     }
 
     /// Returns when `--ttl` is over, and never without one.

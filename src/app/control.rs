@@ -17,6 +17,10 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
+use super::allowed::{
+    Allowances,
+    allowance::{Allowance, Allowed},
+};
 use crate::{
     disk,
     proxy::Proxy,
@@ -24,7 +28,7 @@ use crate::{
     tenant::approval::{Answer, Pending},
 };
 
-const MAX_COMMAND: u64 = 4096;
+const MAX_COMMAND: u64 = 1 << 20;
 /// A reload may wait for a secret's command.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -35,6 +39,9 @@ pub enum Command {
     Answer { id: String, answer: Answer },
     Reload,
     Listening,
+    Allow(Vec<Allowed>),
+    Disallow { unwanted: Vec<Allowance>, keep_own: bool },
+    ListAllowed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +54,10 @@ pub enum Reply {
     /// A reload that succeeded, with what the person should know of it.
     ReloadedWith(Vec<String>),
     Listening(Vec<String>),
+    /// An outcome for each that was to be allowed.
+    Added(Vec<Result<(), String>>),
+    /// Those in force, or those just removed.
+    Allowed(Vec<Allowed>),
 }
 
 /// Asks whoever owns the policy's files to read them again, and to say how it went.
@@ -68,17 +79,23 @@ pub fn serve(
     proxy: &Arc<Proxy>,
     folder: &Path,
     reloads: mpsc::Sender<ReloadRequest>,
+    allowances: Allowances,
 ) -> io::Result<()> {
     let listener = with_socket_path(folder, |path| {
         let _ = fs::remove_file(&path);
         let listener = UnixListener::bind(&path)?;
         fs::set_permissions(path, Permissions::from_mode(disk::PRIVATE)).map(|()| listener)
     })?;
-    let proxy = proxy.clone();
+    let (proxy, allowances) = (proxy.clone(), Arc::new(allowances));
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(obey(proxy.clone(), stream, reloads.clone()))),
+                Ok((stream, _)) => drop(tokio::spawn(obey(
+                    proxy.clone(),
+                    stream,
+                    reloads.clone(),
+                    allowances.clone(),
+                ))),
                 Err(_) => tokio::time::sleep(crate::proxy::ACCEPT_BACKOFF).await,
             }
         }
@@ -90,6 +107,7 @@ async fn obey(
     proxy: Arc<Proxy>,
     mut stream: UnixStream,
     reloads: mpsc::Sender<ReloadRequest>,
+    allowances: Arc<Allowances>,
 ) -> io::Result<()> {
     let mut command = Vec::new();
     (&mut stream).take(MAX_COMMAND).read_to_end(&mut command).await?;
@@ -108,8 +126,18 @@ async fn obey(
             }
         }
         Command::Listening => Reply::Listening(proxy.listening.lock().clone()),
+        Command::Allow(wanted) => Reply::Added(allowances.add(&wanted).await),
+        Command::Disallow { unwanted, keep_own } => {
+            Reply::Allowed(allowances.remove(&unwanted, keep_own).await)
+        }
+        Command::ListAllowed => Reply::Allowed(allowances.list().await),
     };
     stream.write_all(&serde_json::to_vec(&reply)?).await
+}
+
+/// Whether a proxy uses `folder`, even a suspended one.
+pub fn is_listening(folder: &Path) -> bool {
+    with_socket_path(folder, std::os::unix::net::UnixStream::connect).is_ok()
 }
 
 /// Sends a command to the proxy that uses `folder`. It blocks.

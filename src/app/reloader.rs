@@ -116,7 +116,8 @@ impl Reloader {
         draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
         self.reach.accept(&draft);
         self.proxy.access.replace_token(token);
-        self.proxy.tenant.replace(current.followed_by(policy, vault));
+        // Not `current`: a host may have been allowed while the secrets were read.
+        self.proxy.tenant.replace(self.proxy.tenant.generation().followed_by(policy, vault));
         Ok(notices)
     }
 }

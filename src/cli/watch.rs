@@ -1,6 +1,7 @@
 //! `standin watch`.
 
 mod queue;
+mod refusals;
 mod screen;
 mod traffic;
 
@@ -25,6 +26,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::{queue::Queue, traffic::Traffic};
 use super::{
+    allow::audience::Audience,
     log::{INTERVAL, choice::Choice},
     pending::proxies::{self, Gathered},
 };
@@ -83,11 +85,24 @@ impl View {
                     (KeyCode::Char('a'), _) => self.answer(state, Answer::Approve),
                     (KeyCode::Char('H'), _) => self.answer(state, Answer::ApproveHost),
                     (KeyCode::Char('r'), _) => self.answer(state, Answer::Reject),
+                    (KeyCode::Tab, _) => self.traffic.recent.refusals.step(),
+                    (KeyCode::Char('A'), _) => self.allow(state),
                     _ => {}
                 }
             }
         }
         Ok(())
+    }
+
+    fn allow(&mut self, state: &Path) {
+        let Some((log, allowance)) = self.traffic.recent.refusals.take_selected() else {
+            return self.message = "no refusal is selected: pick one with Tab".to_owned();
+        };
+        let audience = Audience::of(state, log.parent().unwrap_or(state));
+        self.message = match audience.and_then(|audience| audience.allow(&[allowance], false)) {
+            Ok(told) => [told.failed, told.done, told.notes].concat().join("; "),
+            Err(failure) => failure.message,
+        };
     }
 
     fn answer(&mut self, state: &Path, answer: Answer) {

@@ -3,6 +3,8 @@
 
 use std::{fmt, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+
 use super::Authority;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,7 +64,7 @@ pub struct Refusal {
     pub message: String,
     /// The entry that decided, if one did.
     pub rule: Option<Arc<str>>,
-    /// Only the log has this.
+    /// The sandbox reads only its [`Fix::command`].
     pub fix: Option<Box<Fix>>,
 }
 
@@ -82,13 +84,57 @@ pub enum Fix {
     Advice(String),
 }
 
+/// What `standin allow` lets through to a host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Passage {
+    Http,
+    ReadOnly,
+    Tunnel,
+}
+
+impl Fix {
+    /// The one host that `standin allow` would have to open, and how far.
+    pub fn opening(&self) -> Option<(String, Passage)> {
+        match self {
+            Self::AllowHost(target, _) => Some((entry(target), Passage::Http)),
+            Self::AllowRequest { target, methods, .. } => {
+                let reads = methods.iter().all(|method| method == "GET" || method == "HEAD");
+                Some((entry(target), if reads { Passage::ReadOnly } else { Passage::Http }))
+            }
+            Self::AllowTunnel(target) => Some((target.to_string(), Passage::Tunnel)),
+            Self::Advice(_) => None,
+        }
+    }
+
+    /// For a person to paste. Of all that the sandbox chose, it holds only the parsed host and
+    /// port, and there is none for a host that would pass for an option, such as `--everywhere`.
+    pub fn command(&self) -> Option<String> {
+        let (entry, passage) = self.opening().filter(|(entry, _)| !entry.starts_with('-'))?;
+        let option = match passage {
+            Passage::Http => "",
+            Passage::ReadOnly => " --read-only",
+            Passage::Tunnel => " --tunnel",
+        };
+        Some(format!("standin allow {}{option}", shlex::try_quote(&entry).ok()?))
+    }
+}
+
+/// The host's own loopback is reached only by an entry that names the port.
+fn entry(target: &Authority) -> String {
+    let is_loopback = target.host.as_str() == super::HOST_LOOPBACK;
+    if is_loopback { target.to_string() } else { target.as_entry() }
+}
+
 impl fmt::Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::AllowHost(target, beside) => {
-                let is_loopback = target.host.as_str() == super::HOST_LOOPBACK;
-                let entry = if is_loopback { target.to_string() } else { target.as_entry() };
-                write!(f, "--allow {}{beside}", shlex::try_quote(&entry).unwrap_or_default())
+                write!(
+                    f,
+                    "--allow {}{beside}",
+                    shlex::try_quote(&entry(target)).unwrap_or_default()
+                )
             }
             Self::AllowRequest { target, methods, path } => {
                 let (host, methods) = (target.as_entry(), methods.join(", "));
@@ -118,5 +164,32 @@ impl Refusal {
 
     pub fn mended_by(self, fix: Fix) -> Self {
         Self { fix: Some(fix.into()), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_holds_no_option_wildcard_or_shell_syntax_of_the_sandboxs() {
+        let at = |target| Authority::parse(target, None).unwrap();
+        let request = |method: &str| Fix::AllowRequest {
+            target: at("a.example:443"),
+            methods: vec![method.into()],
+            path: "/**;$(id)".into(),
+        };
+        for (fix, arguments) in [
+            (Fix::AllowHost(at("A.example:443"), " -p auto"), Some("a.example")),
+            (Fix::AllowHost(at("[2001:db8::1]:81"), ""), Some("'[2001:db8::1]:81'")),
+            (Fix::AllowHost(at("host.standin.internal:80"), ""), Some("host.standin.internal:80")),
+            (Fix::AllowHost(at("--everywhere:443"), ""), None),
+            (Fix::AllowTunnel(at("db.example:5432")), Some("db.example:5432 --tunnel")),
+            (request("GET"), Some("a.example --read-only")),
+            (request("`id`*"), Some("a.example")),
+            (Fix::Advice("export KEY".into()), None),
+        ] {
+            assert_eq!(fix.command(), arguments.map(|words| format!("standin allow {words}")));
+        }
     }
 }

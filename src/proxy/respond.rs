@@ -12,6 +12,9 @@ use crate::{
     stop::{Failure, REASON_HEADER, Stop},
 };
 
+/// Of the reason in a status line or a header.
+const MAX_LINE: usize = 300;
+
 /// Some clients show nothing of the usual refusal, so they get it in a form of their own.
 pub enum Dialect {
     Usual,
@@ -44,7 +47,12 @@ impl Dialect {
 /// line, npm's notice, and twice in a JSON body that is labelled as text, or git would drop it.
 pub fn respond(stop: &Stop, dialect: Dialect, entry: &mut AuditEntry) -> Response<Bytes> {
     stop.record(entry);
-    let (code, status, message) = (stop.code(), stop.status(), stop.for_agent());
+    let (code, status, why) = (stop.code(), stop.status(), stop.for_agent());
+    let command = if let Stop::Refused(refusal) = stop { entry.command_for(refusal) } else { None };
+    let message = match command {
+        Some(command) => format!("{why}. Ask the user to run `{command}` outside the sandbox"),
+        None => why.clone(),
+    };
     let kind = if matches!(stop, Stop::Refused(_)) { "permission_error" } else { "api_error" };
     let error = json!({ "type": kind, "code": code, "message": message });
     let usual = json!({ "type": "error", "error": error, "message": message });
@@ -65,7 +73,9 @@ pub fn respond(stop: &Stop, dialect: Dialect, entry: &mut AuditEntry) -> Respons
     };
     let mut reply = Response::new(Bytes::from(body + "\n"));
     (*reply.status_mut(), entry.status) = (status, Some(status));
-    let one_line: String = message.chars().filter(|c| matches!(c, ' '..='~')).take(300).collect();
+    // A command that lost some of its letters would be another command.
+    let line = if message.len() <= MAX_LINE && message.is_ascii() { message } else { why };
+    let one_line: String = line.chars().filter(|c| matches!(c, ' '..='~')).take(MAX_LINE).collect();
     if let Ok(phrase) = ReasonPhrase::try_from(one_line.clone()) {
         reply.extensions_mut().insert(phrase);
     }

@@ -14,7 +14,10 @@ use http::{Method, StatusCode, Uri};
 use smallvec::SmallVec;
 
 use super::{Decision, Line, Notice, Reporter};
-use crate::{policy::Authority, terminal::Printable};
+use crate::{
+    policy::{Authority, Refusal},
+    terminal::Printable,
+};
 
 /// The sandbox writes the method, the path and tool names, so it must not decide a line's length.
 pub const MAX_TEXT: usize = 1024;
@@ -85,24 +88,39 @@ impl AuditEntry {
         (self.decision, self.reason, self.status) = (Decision::Allow, None, Some(status));
     }
 
-    /// Records a refusal or a failure, and tells the person.
-    pub fn stopped(
+    /// Records a refusal, and tells the person.
+    pub fn refused(&mut self, refusal: &Refusal) {
+        self.rule.clone_from(&refusal.rule);
+        let command = self.command_for(refusal);
+        if let Some((command, target)) = command.as_ref().zip(self.target.as_ref()) {
+            self.reporter.alerts.raise(|| format!("refused {target}. To allow it: {command}"));
+        }
+        let fix = refusal.fix.as_ref().map(ToString::to_string);
+        self.stopped(Decision::Deny, refusal.reason.code(), &refusal.message, fix, command);
+    }
+
+    /// Records a failure, and tells the person.
+    pub fn failed(&mut self, reason: &'static str, message: &str, fix: Option<String>) {
+        self.stopped(Decision::Error, reason, message, fix, None);
+    }
+
+    /// The `standin allow` that would lift the refusal.
+    pub fn command_for(&self, refusal: &Refusal) -> Option<String> {
+        self.reporter.alerts.command(refusal)
+    }
+
+    fn stopped(
         &mut self,
         decision: Decision,
         reason: &'static str,
         message: &str,
         fix: Option<String>,
+        command: Option<String>,
     ) {
         let (message, target) = (shortened(message).to_owned(), self.target.clone());
-        self.fix = fix.map(|fix| shortened(&fix).to_owned());
-        self.reporter.notices.tell(Notice {
-            decision,
-            reason,
-            target,
-            message,
-            fix: self.fix.clone(),
-        });
-        (self.decision, self.reason) = (decision, Some(reason));
+        let fix = fix.map(|fix| shortened(&fix).to_owned());
+        (self.decision, self.reason, self.fix) = (decision, Some(reason), fix.clone());
+        self.reporter.notices.tell(Notice { decision, reason, target, message, fix, command });
     }
 
     pub fn upstream_failed(&self, kind: &str) {
@@ -133,6 +151,8 @@ impl Drop for AuditEntry {
             bytes_down: self.bytes_down,
             ms: duration.as_millis().try_into().unwrap_or(u64::MAX),
             tool: self.tool.as_deref().map(|tool| shortened(tool).into()),
+            // All else that passes has a rule to its name.
+            approved: self.decision == Decision::Allow && self.rule.is_none(),
         };
         tracing::debug!("{}", Printable(&serde_json::to_string(&line).unwrap_or_default()));
         self.reporter.metrics.count(&line, duration);

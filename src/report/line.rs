@@ -49,6 +49,9 @@ pub struct Line<'a> {
     /// The MCP tools that the request called, where a rule had them read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<Cow<'a, str>>,
+    /// No rule named its host, and a person let it go on under `--ask`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub approved: bool,
 }
 
 /// Far above any line that standin writes. The rest of a longer one is not kept.

@@ -24,6 +24,8 @@ pub struct Notice {
     pub target: Option<Authority>,
     pub message: String,
     pub fix: Option<String>,
+    /// The `standin allow` that would do as well as the fix.
+    pub command: Option<String>,
 }
 
 impl fmt::Display for Notice {
@@ -67,6 +69,13 @@ impl Notices {
             None if state.tally.len() < MAX_DISTINCT => state.tally.push((notice, 1)),
             None => state.beyond_tally += 1,
         }
+    }
+
+    /// Leaves the hosts that have been allowed since out of the summary.
+    pub fn forget_unlisted(&self, is_listed: impl Fn(&Authority) -> bool) {
+        self.0.lock().tally.retain(|(Notice { reason, target, .. }, _)| {
+            *reason != Reason::HostNotAllowed.code() || !target.as_ref().is_some_and(&is_listed)
+        });
     }
 
     /// The first distinct notices with how often each came, and how many others there were.

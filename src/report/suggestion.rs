@@ -1,4 +1,4 @@
-//! Drafts a policy from the refusals in an audit log.
+//! Drafts a policy from the refusals and approvals in an audit log.
 //!
 //! The sandbox chose every host, method and path here. So the draft holds only `allow` entries,
 //! each is tried against the real verdict first, and what was left out is said in comments.
@@ -27,9 +27,25 @@ pub enum Breadth {
 
 pub struct Suggestion {
     breadth: Breadth,
-    /// With how often each was refused.
-    wanted: BTreeMap<Authority, BTreeMap<Wanted, u64>>,
+    wanted: BTreeMap<Authority, BTreeMap<Wanted, Tally>>,
     left_out: LeftOut,
+}
+
+/// How often a request was refused, and how often a person let it go on under `--ask`.
+#[derive(Default, Clone, Copy)]
+struct Tally {
+    refused: u64,
+    approved: u64,
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self { refused, approved: 0 } => write!(f, "{refused} refused"),
+            Self { refused: 0, approved } => write!(f, "{approved} approved"),
+            Self { refused, approved } => write!(f, "{approved} approved, {refused} refused"),
+        }
+    }
 }
 
 /// Counts by host and cause. Past the limit, they are counted under no host.
@@ -42,32 +58,46 @@ impl Suggestion {
     }
 
     pub fn add(&mut self, line: &Line<'_>) {
+        if let Some(target) = line.approved.then(|| line.target()).flatten() {
+            let wanted = Wanted::of(line, self.breadth, line.status == Some(101));
+            return self.want(target, wanted, Tally { approved: 1, refused: 0 });
+        }
         let is = |reason: Reason| line.reason.as_deref() == Some(reason.code());
         if line.decision != Decision::Deny || is(Reason::Background) {
             return;
         }
-        let Some(target) = target(line) else {
+        let Some(target) = line.target() else {
             return self.left_out.add(None, "it named no valid host", 1);
         };
-        if let Some(fix) = allowing_fix(line, &target) {
-            let is_websocket =
-                matches!(fix, Fix::AllowRequest { methods, .. } if methods.len() > 1);
-            self.want(target, Wanted::of(line, self.breadth, is_websocket));
+        if let Some(fix) = line.allowing_fix() {
+            let wanted = match fix {
+                Fix::AllowTunnel(_) => Wanted::Tunnel,
+                Fix::AllowRequest { methods, .. } => {
+                    Wanted::of(line, self.breadth, methods.len() > 1)
+                }
+                _ => Wanted::of(line, self.breadth, false),
+            };
+            self.want(target, wanted, Tally { approved: 0, refused: 1 });
         } else if is(Reason::PrivateAddress) {
             let earlier = self.wanted.remove(&target).unwrap_or_default();
-            self.left_out.add(Some(target), trial::PRIVATE, 1 + earlier.values().sum::<u64>());
+            self.left_out.add(
+                Some(target),
+                trial::PRIVATE,
+                1 + earlier.values().map(|tally| tally.refused).sum::<u64>(),
+            );
         } else if is(Reason::DeniedByRule) {
             // The entry may be newer than a refusal of the same request for want of a rule.
             let denied = Wanted::of(line, self.breadth, false);
             let earlier = self.wanted.get_mut(&target).and_then(|all| all.remove(&denied));
-            self.left_out.add(Some(target), "a `deny` entry refused it", 1 + earlier.unwrap_or(0));
+            let count = 1 + earlier.unwrap_or_default().refused;
+            self.left_out.add(Some(target), "a `deny` entry refused it", count);
         } else {
             let why = "an `allow` entry would not help; `standin log --denied` has the fix";
             self.left_out.add(Some(target), why, 1);
         }
     }
 
-    fn want(&mut self, target: Authority, wanted: Wanted) {
+    fn want(&mut self, target: Authority, wanted: Wanted, more: Tally) {
         if self.wanted.len() >= MAX_HOSTS && !self.wanted.contains_key(&target) {
             return self.left_out.add(None, "too many hosts were refused", 1);
         }
@@ -75,29 +105,34 @@ impl Suggestion {
         if all.len() >= MAX_REQUESTS_A_HOST && !all.contains_key(&wanted) {
             return self.left_out.add(Some(target), "too many paths were refused; try --hosts", 1);
         }
-        *all.entry(wanted).or_default() += 1;
+        let tally = all.entry(wanted).or_default();
+        tally.approved += more.approved;
+        tally.refused += more.refused;
     }
 }
 
-/// The fix that a line was logged with, if an `allow` entry was all that it lacked. A WebSocket is
-/// logged as a GET, and must pass as a POST too.
-fn allowing_fix(line: &Line<'_>, target: &Authority) -> Option<Fix> {
-    let (method, path) = (line.method.as_deref()?, line.path.as_deref().unwrap_or(""));
-    let request = |methods: &[&str]| Fix::AllowRequest {
-        target: target.clone(),
-        methods: methods.iter().map(|method| method.to_string()).collect(),
-        path: RequestPath::new(path).as_str().to_owned(),
-    };
-    let possible =
-        [Fix::AllowHost(target.clone(), ""), request(&[method]), request(&[method, "POST"])];
-    let logged = line.fix.as_deref()?;
-    possible.into_iter().find(|fix| logged.starts_with(shortened(&fix.to_string())))
-}
+impl Line<'_> {
+    /// The fix that it was logged with, if an `allow` entry was all that it lacked. A WebSocket is
+    /// logged as a GET, and must pass as a POST too.
+    pub fn allowing_fix(&self) -> Option<Fix> {
+        let (target, logged) = (self.target()?, self.fix.as_deref()?);
+        let (method, path) = (self.method.as_deref()?, self.path.as_deref().unwrap_or(""));
+        let request = |methods: &[&str]| Fix::AllowRequest {
+            target: target.clone(),
+            methods: methods.iter().map(|method| method.to_string()).collect(),
+            path: RequestPath::new(path).as_str().to_owned(),
+        };
+        let whole = [Fix::AllowHost(target.clone(), ""), Fix::AllowTunnel(target.clone())];
+        let mut possible =
+            whole.into_iter().chain([request(&[method]), request(&[method, "POST"])]);
+        possible.find(|fix| logged.starts_with(shortened(&fix.to_string())))
+    }
 
-fn target(line: &Line<'_>) -> Option<Authority> {
-    let text = line.host.as_deref()?;
-    let host = text.parse::<std::net::IpAddr>().map(Host::from).or_else(|_| Host::parse(text));
-    Some(Authority { host: host.ok()?, port: line.port.filter(|port| *port != 0)? })
+    fn target(&self) -> Option<Authority> {
+        let text = self.host.as_deref()?;
+        let host = text.parse::<std::net::IpAddr>().map(Host::from).or_else(|_| Host::parse(text));
+        Some(Authority { host: host.ok()?, port: self.port.filter(|port| *port != 0)? })
+    }
 }
 
 impl LeftOut {
@@ -117,7 +152,9 @@ impl fmt::Display for Suggestion {
             for (wanted, &count) in all {
                 match wanted.try_on(target) {
                     Ok(()) => tried.push((wanted, count)),
-                    Err(why) => left_out.add(Some(target.clone()), why, count),
+                    Err(why) => {
+                        left_out.add(Some(target.clone()), why, count.refused + count.approved)
+                    }
                 }
             }
             write_entries(&mut entries, target, &tried)?;
@@ -137,7 +174,7 @@ impl fmt::Display for Suggestion {
 fn write_entries(
     yaml: &mut impl fmt::Write,
     target: &Authority,
-    tried: &[(&Wanted, u64)],
+    tried: &[(&Wanted, Tally)],
 ) -> fmt::Result {
     // A JSON string is a YAML string too, whatever it holds.
     let quoted = |text: &str| serde_json::Value::from(text);
@@ -145,10 +182,11 @@ fn write_entries(
     let mut by_methods = BTreeMap::<_, Vec<_>>::new();
     for (wanted, count) in tried {
         match wanted {
-            Wanted::Host => write!(yaml, "\n  - {host} # {count} refused")?,
+            Wanted::Host => write!(yaml, "\n  - {host} # {count}")?,
+            Wanted::Tunnel => write!(yaml, "\n  - {{ host: {host}, tunnel: true }} # {count}")?,
             Wanted::Connection => write!(
                 yaml,
-                "\n  - {{ host: {host} }} # {count} refused at CONNECT; add `tunnel: true` unless it is HTTP"
+                "\n  - {{ host: {host} }} # {count} at CONNECT; add `tunnel: true` unless it is HTTP"
             )?,
             Wanted::Request { methods, path } => {
                 by_methods.entry(methods).or_default().push((path, count));
@@ -159,7 +197,7 @@ fn write_entries(
         let methods = methods.join(", ");
         write!(yaml, "\n  - host: {host}\n    methods: [{methods}]\n    paths:")?;
         for (path, count) in paths {
-            write!(yaml, "\n      - {} # {count} refused", quoted(path))?;
+            write!(yaml, "\n      - {} # {count}", quoted(path))?;
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -11,7 +12,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
     policy::{Authority, Reason, Refusal},
-    report::MAX_TEXT,
+    report::{Alerts, MAX_TEXT},
     terminal::Printable,
 };
 
@@ -62,7 +63,10 @@ pub enum Answer {
 }
 
 #[derive(Default)]
-pub struct Approvals(Mutex<State>);
+pub struct Approvals {
+    state: Mutex<State>,
+    alerts: Arc<Alerts>,
+}
 
 #[derive(Default)]
 struct State {
@@ -90,6 +94,10 @@ struct Waiting {
 }
 
 impl Approvals {
+    pub fn new(alerts: Arc<Alerts>) -> Self {
+        Self { state: Mutex::default(), alerts }
+    }
+
     /// Waits for a yes. Dropping the future, as when the client leaves, withdraws the request.
     pub async fn ask(&self, ask: Ask) -> Result<(), Refusal> {
         let refuse = |why: &str| {
@@ -116,6 +124,10 @@ impl Approvals {
                     shown.id
                 );
             }
+            self.alerts.raise(|| {
+                let (target, options) = (&ask.target, self.alerts.options());
+                format!("a request to {target} waits for you. To answer: standin watch{options}")
+            });
             let (target, ids) = (ask.target.clone(), ask.ids.clone());
             state.waiting.push(Waiting { shown, target, ids, answer });
         }
@@ -132,6 +144,15 @@ impl Approvals {
         self.lock()
             .waiting
             .retain(|waiting| waiting.target != *target || !waiting.ids.contains(id));
+    }
+
+    /// Lets those go on that waited only because no rule named their host. Each is judged anew.
+    pub fn release_unlisted(&self, is_listed: impl Fn(&Authority) -> bool) {
+        let is_released =
+            |waiting: &mut Waiting| waiting.shown.rule.is_none() && is_listed(&waiting.target);
+        for waiting in self.lock().waiting.extract_if(.., is_released) {
+            let _ = waiting.answer.send(Answer::Approve);
+        }
     }
 
     pub fn pending(&self) -> Vec<Pending> {
@@ -156,7 +177,7 @@ impl Approvals {
     }
 
     fn lock(&self) -> parking_lot::MutexGuard<'_, State> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.waiting.retain(|waiting| !waiting.answer.is_closed());
         state
     }

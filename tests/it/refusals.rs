@@ -12,7 +12,8 @@ async fn an_unlisted_host_is_refused_inside_tls_with_no_dial() {
         .args(&["--allow", "docs.example", "--upstream-proxy", &corporate.url()])
         .start()
         .await;
-    let message = "standin: evil.example:443 is not an allowed host (host_not_allowed)";
+    let message = "standin: evil.example:443 is not an allowed host (host_not_allowed). \
+        Ask the user to run `standin allow evil.example` outside the sandbox";
     for speaks in [Speaks::Http1, Speaks::Http2] {
         let got = standin
             .client_of("evil.example:443", speaks)
@@ -58,7 +59,8 @@ async fn an_unlisted_host_is_refused_inside_tls_with_no_dial() {
 async fn s3_and_gh_clients_get_the_reason_in_a_form_that_they_show() {
     let standin = Setup::new().args(&["--allow", "docs.example"]).start().await;
     let mut client = standin.client_of("evil.example:443", Speaks::Http2).await;
-    let message = "standin: evil.example:443 is not an allowed host (host_not_allowed)";
+    let message = "standin: evil.example:443 is not an allowed host (host_not_allowed). \
+        Ask the user to run `standin allow evil.example` outside the sandbox";
 
     let s3 = get("/")
         .header("user-agent", "Boto3/1")

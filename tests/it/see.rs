@@ -1,9 +1,12 @@
 //! What a person sees of the traffic, and how they answer what waits for them.
 
+mod allow;
 mod answer;
 mod log;
 mod monitoring;
 mod runs;
+#[cfg(target_os = "linux")]
+mod sessions;
 mod suggest;
 mod watch;
 

@@ -49,7 +49,11 @@ pub fn sum_up(notices: &Notices, audit_log: &Path, selection: &Selection) {
     let (mut notices, untold) = notices.tally();
     notices.sort_by_key(|(_, count)| Reverse(*count));
     let rest = notices.split_off(notices.len().min(SUMMARY_ITEMS));
-    for (notice, count) in &notices {
+    for (notice, count) in &mut notices {
+        // `agent` remembers, so the command serves for the next session too.
+        if selection.agent.is_some() && notice.command.is_some() {
+            notice.fix = notice.command.take();
+        }
         match count {
             1 => tracing::warn!("{notice}"),
             _ => tracing::warn!("{count} times {notice}"),

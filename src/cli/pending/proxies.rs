@@ -1,8 +1,8 @@
 //! Talks to every live proxy of a state folder: that of `serve`, and each run's.
 
 use std::{
-    io::ErrorKind,
-    path::Path,
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
     sync::mpsc,
     thread,
     time::{Duration, Instant},
@@ -55,18 +55,9 @@ fn call_all(state: &Path, command: impl Fn() -> Command) -> Gathered {
     folders.retain(|folder| folder.join(CONTROL_SOCKET).exists() && run::is_live(folder));
     folders.push(state.to_owned());
 
-    let call = |folder: &Path| {
-        let (sender, reply) = mpsc::channel();
-        let (folder, command) = (folder.to_owned(), command());
-        thread::spawn(move || drop(sender.send(control::call(&folder, &command))));
-        reply
-    };
-    let replies: Vec<_> = folders.iter().map(|folder| call(folder)).collect();
-    let deadline = Instant::now() + PATIENCE;
     let (mut gathered, mut absent) = (Gathered::default(), 0);
-    for (folder, reply) in folders.iter().zip(replies) {
-        let reply = reply.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-        match reply.unwrap_or(Err(ErrorKind::TimedOut.into())) {
+    for (folder, reply) in folders.iter().zip(call_each(&folders, command, PATIENCE)) {
+        match reply {
             Ok(Reply::Pending(list)) => gathered.found.extend(list),
             Ok(Reply::Answered(answered)) => gathered.found.extend(answered),
             Ok(_) => {}
@@ -87,4 +78,24 @@ fn call_all(state: &Path, command: impl Fn() -> Command) -> Gathered {
             Some(format!("no proxy runs in {state}: start one, or pass its --name or --state"));
     }
     gathered
+}
+
+/// Calls them all at once, and gives their replies in order.
+pub fn call_each(
+    folders: &[PathBuf],
+    command: impl Fn() -> Command,
+    patience: Duration,
+) -> Vec<io::Result<Reply>> {
+    let call = |folder: &PathBuf| {
+        let (sender, reply) = mpsc::channel();
+        let (folder, command) = (folder.clone(), command());
+        thread::spawn(move || drop(sender.send(control::call(&folder, &command))));
+        reply
+    };
+    let (replies, deadline) =
+        (folders.iter().map(call).collect::<Vec<_>>(), Instant::now() + patience);
+    let left = || deadline.saturating_duration_since(Instant::now());
+    (replies.iter().map(|reply| reply.recv_timeout(left())))
+        .map(|reply| reply.unwrap_or(Err(ErrorKind::TimedOut.into())))
+        .collect()
 }

@@ -8,7 +8,7 @@ use ratatui::{
     widgets::{Block, HighlightSpacing, List, ListState, Paragraph, Wrap},
 };
 
-use super::{View, queue::Queue};
+use super::{View, queue::Queue, refusals::Refusals};
 use crate::{report::Decision, terminal::Printable};
 
 const KEYS: &str = " ↑↓ select   a approve   H approve its host   r reject   q quit";
@@ -23,7 +23,7 @@ pub fn draw(frame: &mut Frame<'_>, View { traffic, queue, message }: &View) {
         frame.area().layout(&Layout::vertical([
             boxed(queue.waiting.found.len()),
             cut_off.as_ref().map_or(Constraint::Length(0), |(_, rows)| Constraint::Length(*rows)),
-            boxed(recent.refusals.len()),
+            boxed(recent.refusals.rows.len()),
             Constraint::Fill(1),
             Constraint::Length(1),
             Constraint::Length(1),
@@ -33,8 +33,7 @@ pub fn draw(frame: &mut Frame<'_>, View { traffic, queue, message }: &View) {
     if let Some((whole, _)) = cut_off {
         frame.render_widget(Paragraph::new(whole).wrap(Wrap { trim: false }).yellow(), selected);
     }
-    let refusals = recent.refusals.iter().map(|(refusal, count)| format!("{count:>5}  {refusal}"));
-    frame.render_widget(List::new(refusals).block(titled("Refused")), refused);
+    draw_refused(frame, refused, &recent.refusals);
 
     let mut title = format!("Traffic: {}", recent.counts);
     if traffic.skipped > 0 {
@@ -60,11 +59,26 @@ fn draw_waiting(frame: &mut Frame<'_>, area: Rect, queue: &Queue) {
     let rows = all.iter().map(|pending| format!("{}  {pending}", Printable(&pending.id)));
     let list = List::new(rows)
         .block(titled(&format!("Waiting: {}", all.len())))
-        .fg(if all.is_empty() { Color::Reset } else { Color::Yellow })
+        .fg(if all.is_empty() { Color::Reset } else { Color::Yellow });
+    draw_list(frame, area, list, queue.position());
+}
+
+fn draw_refused(frame: &mut Frame<'_>, area: Rect, refusals: &Refusals) {
+    let rows = refusals.rows.iter().map(|(refused, count)| format!("{count:>3}  {}", refused.text));
+    let selected = refusals.position();
+    let title = match selected.and_then(|row| refusals.rows[row].0.allowance.as_ref()) {
+        Some(allowance) => format!("Refused: Tab selects, A allows {allowance}"),
+        None => "Refused".to_owned(),
+    };
+    draw_list(frame, area, List::new(rows).block(titled(&title)), selected);
+}
+
+fn draw_list(frame: &mut Frame<'_>, area: Rect, list: List<'_>, selected: Option<usize>) {
+    let list = list
         .highlight_symbol("> ")
         .highlight_spacing(HighlightSpacing::Always)
         .highlight_style(Style::new().reversed());
-    let mut state = ListState::default().with_selected(queue.position());
+    let mut state = ListState::default().with_selected(selected);
     frame.render_stateful_widget(list, area, &mut state);
 }
 

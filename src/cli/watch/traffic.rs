@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::refusals::Refusals;
 use crate::{
     app::Failure,
     cli::log::{
@@ -13,7 +14,6 @@ use crate::{
     },
     report::{Counts, Decision, Line, Reader},
     state::run,
-    terminal::Printable,
 };
 
 /// More than a screen shows.
@@ -36,8 +36,7 @@ pub struct Traffic {
 pub struct Recent {
     pub counts: Counts,
     pub requests: VecDeque<(Decision, String)>,
-    /// Distinct refusals, with their counts.
-    pub refusals: VecDeque<(String, u64)>,
+    pub refusals: Refusals,
 }
 
 impl Traffic {
@@ -71,13 +70,16 @@ impl Traffic {
         for mut log in std::mem::take(&mut self.logs) {
             // Asked first, so that a run's last lines are read after its end.
             let may_grow = self.state.as_ref().is_none_or(|state| may_grow(&log.path, state));
-            let (mut lines, skipped) = (0, log.reader.skipped());
-            while lines < BATCH && log.next(|line| self.recent.add(line))?.is_some() {
+            let (mut lines, skipped, path) = (0, log.reader.skipped(), log.path.clone());
+            while lines < BATCH && log.next(|line| self.recent.add(line, &path))?.is_some() {
                 lines += 1;
             }
             self.skipped += log.reader.skipped() - skipped;
             has_more |= lines == BATCH;
             self.logs.extend((may_grow || lines == BATCH).then_some(log));
+        }
+        if !has_more {
+            self.recent.refusals.select_if_none();
         }
         Ok(has_more)
     }
@@ -89,23 +91,13 @@ fn may_grow(log: &Path, state: &Path) -> bool {
 }
 
 impl Recent {
-    fn add(&mut self, line: &Line<'_>) {
+    fn add(&mut self, line: &Line<'_>, log: &Path) {
         self.counts.add(line.decision);
         let request = text::request(&text::time_of_day(&line.time), line);
         self.requests.push_front((line.decision, request));
         self.requests.truncate(KEPT);
         if line.decision == Decision::Deny {
-            let refusal = format!(
-                "{:21} {:32} {}",
-                line.reason.as_deref().unwrap_or(text::NOTHING),
-                text::authority(line.host.as_deref(), line.port),
-                line.fix.as_deref().unwrap_or(""),
-            );
-            let refusal = Printable(&refusal).to_string();
-            let position = self.refusals.iter().position(|(known, _)| *known == refusal);
-            let earlier = position.and_then(|position| self.refusals.remove(position));
-            self.refusals.push_front((refusal, earlier.map_or(1, |(_, count)| count + 1)));
-            self.refusals.truncate(KEPT);
+            self.refusals.add(line, log);
         }
     }
 }

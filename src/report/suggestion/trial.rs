@@ -19,6 +19,8 @@ pub enum Wanted {
     Host,
     /// A CONNECT, inside which nothing was seen.
     Connection,
+    /// A connection that was dialled directly, and so is hardly HTTP.
+    Tunnel,
     Request {
         methods: Vec<String>,
         path: String,

@@ -4,11 +4,13 @@
 //! in the background. Output is always copied. Keys are copied only while *attached*: then the
 //! caller's terminal is raw, and the sandbox's turns Ctrl-C and Ctrl-Z into signals.
 
+mod position;
+
 use std::{
     fs::File,
     io::{self, IsTerminal, Read, Write},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::Arc,
+    sync::{Arc, Weak},
     thread,
 };
 
@@ -20,10 +22,14 @@ use rustix::{
     termios::{self, OptionalActions, SpecialCodeIndex, Termios},
 };
 
+use self::position::Position;
 use crate::sandbox::signals::{self, Disposition};
 
 /// More than a terminal buffers, so that copying this much catches up with a stopped command.
 const BACKLOG: usize = 256 << 10;
+
+/// A process has one sandbox, and so one terminal.
+static JOINED: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
 
 pub struct Terminal {
     shared: Arc<Shared>,
@@ -33,10 +39,40 @@ pub struct Terminal {
 
 struct Shared {
     keyboard: File,
-    screen: Mutex<File>,
+    screen: Mutex<Screen>,
     sandbox: File,
     state: Mutex<State>,
     attached: Condvar,
+}
+
+struct Screen {
+    file: File,
+    /// Where the command's output has got to.
+    position: Position,
+    /// What standin has to add, once that output is between sequences.
+    interjection: Option<String>,
+}
+
+/// Writes a sequence of standin's own among the command's. Returns whether it will be: unless the
+/// command has the terminal to itself, others may be writing there. It blocks.
+pub fn interject(sequence: String) -> bool {
+    let joined = JOINED.lock().upgrade();
+    let Some(shared) = joined.filter(|it| it.state.lock().saved.is_some()) else { return false };
+    let mut screen = shared.screen.lock();
+    screen.interjection = Some(sequence);
+    screen.show(&[]);
+    true
+}
+
+impl Screen {
+    /// With the screen gone the output is dropped, so that the command is not left blocked.
+    fn show(&mut self, output: &[u8]) {
+        let _ = write_patiently(&self.file, output);
+        self.position = self.position.after(output);
+        if let Some(sequence) = self.interjection.take_if(|_| self.position == Position::Between) {
+            let _ = write_patiently(&self.file, sequence.as_bytes());
+        }
+    }
 }
 
 #[derive(Default)]
@@ -54,11 +90,16 @@ impl Terminal {
         rustix::io::ioctl_fionbio(&sandbox, true)?;
         let shared = Arc::new(Shared {
             keyboard: first_terminal([input, output, errors])?,
-            screen: Mutex::new(first_terminal([output, errors, input])?),
+            screen: Mutex::new(Screen {
+                file: first_terminal([output, errors, input])?,
+                position: Position::default(),
+                interjection: None,
+            }),
             sandbox: sandbox.into(),
             state: Mutex::default(),
             attached: Condvar::new(),
         });
+        *JOINED.lock() = Arc::downgrade(&shared);
         // In a pipeline the keys may be meant for a pager. As under sudo, the command then starts
         // in the background of its terminal, and gets them when it is stopped for wanting them.
         let terminal = Self { shared, wants_keys: input.is_terminal() && !is_pipe(output) };
@@ -162,7 +203,7 @@ impl Shared {
 
     /// Copies what is waiting. Fails once the sandbox's terminal has closed.
     fn flush_output(&self) -> io::Result<()> {
-        let screen = self.screen.lock();
+        let mut screen = self.screen.lock();
         let mut buffer = [0; 4096];
         let mut copied = 0;
         while copied < BACKLOG {
@@ -171,8 +212,7 @@ impl Shared {
                 Err(error) if is_transient(&error) => break,
                 read => read?,
             };
-            // With the screen gone the output is dropped, so that the command is not left blocked.
-            let _ = write_patiently(&screen, &buffer[..length]);
+            screen.show(&buffer[..length]);
             copied += length;
         }
         Ok(())

@@ -88,6 +88,26 @@ async fn a_later_run_is_picked_up_and_its_text_cannot_act_on_the_terminal() {
 }
 
 #[tokio::test]
+#[ignore = "needs tmux: run .ci/monitoring"]
+async fn one_key_allows_the_refused_host_that_the_person_saw_selected() {
+    let scene = Scene::start(Setup::policy("deny: [ads.example]")).await;
+    let terminal = Terminal::watching(scene.standin.scratch()).await;
+    scene.send("GET ads.example/").await;
+    scene.send("GET docs.example/").await;
+    terminal.shows("A allows docs.example").await;
+    scene.send("GET slipped-in.example/").await;
+    terminal.shows("3 refused").await;
+    terminal.press("A").await;
+    terminal.shows("allowed docs.example until").await;
+    terminal.press("A").await;
+    terminal.shows("no refusal is selected").await;
+    assert_eq!(scene.send("GET docs.example/").await, 200);
+    assert_eq!(scene.send("GET slipped-in.example/").await, 403);
+    terminal.press("Tab").await;
+    terminal.shows("A allows slipped-in.example").await;
+}
+
+#[tokio::test]
 async fn without_a_terminal_it_names_the_commands_for_scripts() {
     for args in [&["watch"][..], &["watch", "--audit", "-"]] {
         assert!(Scratch::new().run(args).await.failure(2).contains("standin log --follow"));
