@@ -1,6 +1,7 @@
 //! Wiring: options in, a running proxy out. `serve` and `run` show what starts, and in what order.
 
 pub mod agent;
+pub mod allowed;
 pub mod control;
 pub mod listen;
 pub mod load;

@@ -1,6 +1,7 @@
 //! The command line: a file for each command, and a few that they share.
 
 mod agent;
+mod allow;
 mod approve;
 mod check;
 mod clean;
@@ -75,6 +76,8 @@ enum Command {
     Suggest(suggest::Args),
     /// Watch traffic live, and answer waiting requests
     Watch(watch::Args),
+    /// Allow a host in a running sandbox, and remember it for `agent`
+    Allow(allow::Args),
     /// List the requests that wait for a person
     Pending(pending::Args),
     /// Let a waiting request go on
@@ -112,6 +115,7 @@ pub fn main() -> ExitCode {
         Command::Clean(args) => clean::run(args),
         Command::Suggest(args) => suggest::run(args),
         Command::Watch(args) => watch::run(args),
+        Command::Allow(args) => allow::run(args),
         Command::Pending(args) => pending::run(args),
         Command::Approve(args) => approve::run(args),
         Command::Reject(args) => reject::run(args),

@@ -35,7 +35,7 @@ pub use self::{
     path::{PathPattern, RequestPath},
     pattern::{HostPattern, Ports},
     permit::{Destination, Grant, Permit, Question},
-    refusal::{Fix, Reason, Refusal},
+    refusal::{Fix, Passage, Reason, Refusal},
     rule::{Methods, Rule, Scope},
     verdict::{Admission, Verdict},
 };

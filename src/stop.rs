@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use crate::{
     policy::{Reason, Refusal},
-    report::{AuditEntry, Decision},
+    report::AuditEntry,
 };
 
 /// On every reply that standin makes itself, and on none from an origin.
@@ -157,21 +157,13 @@ impl Stop {
 
     pub fn record(&self, entry: &mut AuditEntry) {
         match self {
-            Self::Refused(refusal) => {
-                entry.rule.clone_from(&refusal.rule);
-                entry.stopped(
-                    Decision::Deny,
-                    self.code(),
-                    &refusal.message,
-                    refusal.fix.as_ref().map(ToString::to_string),
-                );
-            }
+            Self::Refused(refusal) => entry.refused(refusal),
             Self::Failed(failure, cause) => {
                 let (code, status, fix) = failure.describe();
                 if matches!(status, 502 | 504) {
                     entry.upstream_failed(code);
                 }
-                entry.stopped(Decision::Error, code, cause, cause.fix.or(fix).map(str::to_owned));
+                entry.failed(code, cause, cause.fix.or(fix).map(str::to_owned));
             }
         }
     }

@@ -9,7 +9,9 @@ use tokio::sync::mpsc;
 use url::Url;
 
 use super::{
-    Failure, Outcome, agent, control, load, logging,
+    Failure, Outcome, agent,
+    allowed::Allowances,
+    control, load, logging,
     options::RunOptions,
     process,
     start::{self, Parts},
@@ -99,8 +101,9 @@ async fn launch(
         token_folder: state.tokens(),
         listeners: confinement.shares_loopback().then_some(address).into_iter().collect(),
     })?;
+    let allowances = Allowances::of_run(&proxy.tenant, args, &state, &run.folder).await?;
     // Nobody takes reloads: what the sandbox is given and denied was fixed at its start.
-    control::serve(&proxy, &run.folder, mpsc::channel(1).0)?;
+    control::serve(&proxy, &run.folder, mpsc::channel(1).0, allowances)?;
 
     let copies = tempfile::Builder::new().prefix("copies").tempdir_in(&run.folder)?;
     let (mut job, lent) =

@@ -9,7 +9,9 @@ use tokio::{
 };
 
 use super::{
-    Failure, Outcome, control,
+    Failure, Outcome,
+    allowed::Allowances,
+    control,
     listen::{Address, Claimed},
     logging,
     options::ServeOptions,
@@ -74,7 +76,8 @@ async fn serve(args: ServeOptions, kept_reporter: &mut Option<Arc<Reporter>>) ->
     let mut stop_signal =
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let (reload_requests, requested) = mpsc::channel(1);
-    control::serve(&proxy, state.path(), reload_requests)?;
+    let allowances = Allowances::new(&proxy.tenant, &args.folder, &state);
+    control::serve(&proxy, state.path(), reload_requests, allowances)?;
     let script = share.folder.join("env.sh").display().to_string();
     let reloader = Reloader::new(args.clone(), vault_settings, share, loaded.draft, proxy.clone());
     tokio::spawn(reloader.run(signal(SignalKind::hangup())?, requested));

@@ -35,6 +35,7 @@ pub(super) use self::namespaces::run as run_in_namespaces;
 pub use self::{
     container::{Container, Engine},
     init::main as init,
+    terminal::interject,
 };
 
 /// The hidden command that runs [`init`].

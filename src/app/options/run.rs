@@ -38,6 +38,10 @@ pub struct RunOptions {
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     pub publish: Vec<u16>,
 
+    /// Raise a notification when a request is refused or waits [default: only under `agent`]
+    #[arg(long, value_name = "yes|no", env = "STANDIN_NOTIFY", value_parser = clap::builder::BoolishValueParser::new())]
+    pub notify: Option<bool>,
+
     /// Set the placeholders and proxy variables, and enforce nothing
     #[arg(long, conflicts_with_all = ["hide", "show", "publish"])]
     pub unconfined: bool,
