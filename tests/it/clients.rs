@@ -5,6 +5,8 @@ mod aws;
 mod forge;
 mod lfs;
 mod libraries;
+#[cfg(target_os = "linux")]
+mod packages;
 mod registries;
 #[cfg(target_os = "linux")]
 mod trust;

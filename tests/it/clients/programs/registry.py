@@ -1,4 +1,4 @@
-"""Lays out a registry whose Python, npm and Rust packages each print `hello`.
+"""Lays out a registry with a Go module, and Python, npm and Rust packages that print `hello`.
 
 Usage: registry.py FOLDER URL
 """
@@ -66,6 +66,17 @@ def publish_crate():
     publish("cargo/gr/ee/greeting", json.dumps(entry).encode())
 
 
+def publish_go_module():
+    name, packed = "acme.example/greeting", io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as module:
+        module.writestr(f"{name}@v1.0.0/greeting.go", "package greeting")
+    publish(f"go/{name}/@v/v1.0.0.zip", packed.getvalue())
+    publish(f"go/{name}/@v/v1.0.0.mod", f"module {name}\n".encode())
+    publish(f"go/{name}/@v/v1.0.0.info", b'{"Version": "v1.0.0"}')
+    publish(f"go/{name}/@v/list", b"v1.0.0\n")
+
+
+publish_go_module()
 publish_wheel()
 publish_npm_package()
 publish_crate()
