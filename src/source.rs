@@ -10,6 +10,8 @@ mod document;
 pub mod file;
 mod kit;
 pub mod lint;
+pub mod outside;
+pub mod packages;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -71,6 +73,10 @@ pub struct Selection {
     #[command(flatten)]
     pub kits: kit::Options,
 
+    /// The state folder, where `packages` keeps what the tools told it.
+    #[arg(skip)]
+    pub state: Option<PathBuf>,
+
     /// The profile, under `standin agent`.
     #[arg(skip)]
     pub agent: Option<Arc<agent::Agent>>,
@@ -103,6 +109,7 @@ pub struct Draft {
     pub allow_private: Vec<IpNet>,
     pub sandbox_env: BTreeMap<String, String>,
     pub clearance: Option<clearance::Settings>,
+    pub packages: packages::Packages,
     pub agent: Option<agent::Agent>,
     /// The policies as they were named, or the default that was picked.
     pub names: Vec<String>,
@@ -148,6 +155,9 @@ impl Draft {
                 loader.draft.problems.error(&place, "it is empty: list some hosts, or unset it");
             }
             loader.allow_hosts(words(&listed), ALLOW_HOSTS);
+        }
+        if loader.seen.contains_key(packages::NAME) {
+            packages::add(&mut loader.draft, selection.state.as_deref());
         }
         let mut draft = loader.finish(&selection.services);
         selection.agent.iter().for_each(|agent| agent.apply(&mut draft));
@@ -223,6 +233,10 @@ impl<'a> Loader<'a> {
     }
 
     fn add_builtin(&mut self, name: &str) -> Result<Vec<Arc<str>>, String> {
+        if name == packages::NAME {
+            // Only noted here, since it gives way to every other policy.
+            return self.once(name.to_owned(), |_| Ok(Vec::new()));
+        }
         if name == clearance::NAME {
             return self.once(name.to_owned(), |loader| {
                 let (Reading { rules, allow_private, files, problems }, settings) =

@@ -43,8 +43,9 @@ pub async fn open_secrets(
     previous: Option<&Vault>,
 ) -> (PolicySpec, Vault) {
     let mut spec = draft.spec(selection);
+    let lookup = |name: &str| draft.packages.token(name).or_else(|| environment::var(name));
     let (vault, missing) =
-        Vault::open(vault_settings, &mut spec.credentials, &environment::var, previous).await;
+        Vault::open(vault_settings, &mut spec.credentials, &lookup, previous).await;
     for Missing { position, fix, is_invalid } in &missing {
         let placed = &draft.credentials[*position];
         if *is_invalid || !placed.item.optional {

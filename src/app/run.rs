@@ -2,6 +2,7 @@
 
 mod job;
 mod messages;
+mod packages;
 
 use std::{io, net::TcpListener, process::ExitCode, sync::Arc, time::SystemTime};
 
@@ -31,6 +32,7 @@ pub const FAILED: u8 = 125;
 
 pub fn run(mut args: RunOptions) -> Outcome {
     args.selection.kits.on_host = !args.has_image();
+    args.selection.state = args.folder.state().ok();
     logging::init(args.proxy.log_level, messages::writer);
     let mut begun = None;
     let ended = process::forbid_dumps().and_then(|()| process::block_on(launch(&args, &mut begun)));
@@ -109,6 +111,7 @@ async fn launch(
     let (mut job, lent) =
         job::describe(args, &loaded, &share, &state, &proxy.tenant, copies.path())?;
     share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
+    packages::give_settings(&loaded.draft.packages, &share, &mut job)?;
     if loaded.generation.policy.may_ask() {
         tracing::info!("some requests will wait for you: run `standin watch` in another terminal");
     }

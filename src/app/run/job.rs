@@ -59,7 +59,7 @@ pub fn describe(
     let given = &variables.given;
     let copier =
         Copier { view: &mut view, folder: copies, vault, placeholders, host: &host, given };
-    let lent = make_copies(args, copier)?;
+    let lent = make_copies(args, loaded, copier)?;
 
     let (program, arguments) = args.command.split_first().expect("clap requires a command");
     let tenant = tenant.clone();
@@ -74,7 +74,11 @@ pub fn describe(
     Ok((job, lent))
 }
 
-fn make_copies(args: &RunOptions, mut copier: Copier) -> Result<Vec<Lent>, Failure> {
+fn make_copies(
+    args: &RunOptions,
+    loaded: &Loaded,
+    mut copier: Copier,
+) -> Result<Vec<Lent>, Failure> {
     let (mut lent, mut covered) = (Vec::new(), Vec::new());
     if args.unconfined {
         return Ok(lent);
@@ -84,6 +88,7 @@ fn make_copies(args: &RunOptions, mut copier: Copier) -> Result<Vec<Lent>, Failu
         copier.own_ssh_settings()?;
     }
     copier.strip_tokens()?;
+    copier.cover_settings(&loaded.draft.packages.token_files)?;
     covered.extend(copier.cover_home()?);
     covered.extend(copier.cover_project()?);
     covered.retain(|path| !args.has_image() || copier.view.is_in_container(path));
