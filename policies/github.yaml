@@ -1,6 +1,11 @@
 # GitHub: its API, `gh`, and git over HTTPS.
-# Where GitHub redirects downloads. These hosts get no token.
+# With no token in a variable or the keychain, the built-in policy takes the login of `gh`. In a
+# copy, write `from: { command: [gh, auth, token] }` for that.
 allow:
+  # A public repository is cloned with no token.
+  - { host: github.com, methods: [GET], paths: ["/*/*/info/refs"], safe: true }
+  - { host: github.com, methods: [POST], paths: ["/*/*/git-upload-pack"], safe: true }
+  # Where GitHub redirects downloads. These hosts get no token.
   - { host: codeload.github.com, methods: [GET, HEAD] }
   - { host: objects.githubusercontent.com, methods: [GET, HEAD] }
   - { host: raw.githubusercontent.com, methods: [GET, HEAD] }

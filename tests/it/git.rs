@@ -23,6 +23,10 @@ pub fn backend(server: &Scratch, seen: &Seen) -> Response<Body> {
             .body(body(""))
             .unwrap();
     }
+    public_backend(server, seen)
+}
+
+pub fn public_backend(server: &Scratch, seen: &Seen) -> Response<Body> {
     let mut command = server.command("git");
     command.arg("http-backend").env("GIT_PROJECT_ROOT", server.home()).envs([
         ("GIT_HTTP_EXPORT_ALL", "1"),
