@@ -21,7 +21,7 @@ use self::{
     logins::{Login, Owner},
     tool::{Answer, Registry, Tool},
 };
-use super::{Draft, MAX_FILE_SIZE, Place, Placed, outside::Outside};
+use super::{Draft, MAX_FILE_SIZE, Place, Placed, Selection, outside::Outside};
 use crate::{
     credential, disk,
     policy::{
@@ -51,13 +51,14 @@ impl Packages {
     }
 }
 
-/// Call it last: what another policy says of a variable stands. Answers are kept in `state`.
-pub fn add(draft: &mut Draft, state: Option<&Path>) {
+/// Call it last. It gives way to what another policy says of a variable or a header.
+pub fn add(draft: &mut Draft, selection: &Selection) {
+    let (state, takes_logins) = (selection.state.as_deref(), selection.services.is_empty());
     let outside = Outside::of_working_folder();
     let tools = tool::all().into_iter().filter_map(|tool| Installed::find(tool, &outside));
     let tools = Vec::from_iter(tools);
     let place = Place::option(&format!("built-in policy {NAME}"));
-    let mut adder = Adder { draft, outside: &outside, place };
+    let mut adder = Adder { draft, outside: &outside, place, takes_logins };
     for (installed, answer) in tools.iter().zip(asking::answers(&tools, &outside, state)) {
         match answer {
             Ok(answer) => adder.add_tool(installed, answer),
@@ -76,6 +77,8 @@ struct Adder<'a> {
     draft: &'a mut Draft,
     outside: &'a Outside,
     place: Place,
+    /// `--services` names all the credentials that there are to be.
+    takes_logins: bool,
 }
 
 impl Adder<'_> {
@@ -148,7 +151,11 @@ impl Adder<'_> {
         registry: &Registry,
         tool: &Tool,
     ) {
-        let secret = login.secret.as_ref().map(|it| credential::checked(it.expose_secret()));
+        if login.variable.is_none() {
+            self.draft.packages.token_files.extend(file.map(Path::to_owned));
+        }
+        let secret = login.secret.as_ref().filter(|_| self.takes_logins);
+        let secret = secret.map(|it| credential::checked(it.expose_secret()));
         let (Some(Ok(secret)), Some(mut inject)) = (secret, inject(url, login)) else { return };
         let mut wanted = Vec::from_iter(login.variable.clone());
         if let Some(token) = tool.token.as_ref().filter(|_| login.user.is_none()) {
@@ -157,15 +164,13 @@ impl Adder<'_> {
             wanted.push(named(&token.variable));
             token.with.iter().for_each(|(name, value)| self.set(named(name), value.clone()));
         }
-        if login.variable.is_none() {
-            self.draft.packages.token_files.extend(file.map(Path::to_owned));
-        }
         let credentials = &self.draft.credentials;
         wanted.retain(|name| !credentials.iter().any(|it| it.item.env.contains(name)));
         let position = self.holder_of(&secret).unwrap_or_else(|| {
             let found_in = file.map_or("the variables".into(), |file| file.display().to_string());
             self.add_credential(secret, &tool.name, &found_in)
         });
+        self.draft.secret_variables.extend(wanted.clone());
         let holder = &mut self.draft.credentials[position].item;
         holder.env.extend(wanted);
         if !holder.inject.contains(&inject) {

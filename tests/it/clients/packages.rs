@@ -195,3 +195,17 @@ fn a_broken_or_hanging_tool_does_not_stop_the_start() {
     }
     assert_eq!(ran.success(), "started\n");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_registries_on_one_host_each_get_their_own_token() {
+    let scoped = format!(r#"{NPM}; echo '  "@acme:registry": "{URL}/npm/acme/"'"#);
+    let machine = with_scripts(&[("../tools/npm", &scoped)]);
+    let tokens =
+        "//registry.example/npm/:_authToken=outer\n//registry.example/npm/acme/:_authToken=inner";
+    machine.write("../.npmrc", tokens);
+    let desk = Desk::new(machine).await;
+    desk.run(&[], &format!("curl -s {URL}/npm/a {URL}/npm/acme/b")).success();
+    let seen = desk.origin.seen();
+    let sent = Vec::from_iter(seen.iter().filter_map(|seen| seen.header("authorization")));
+    assert_eq!(sent, ["Bearer outer", "Bearer inner"]);
+}
