@@ -3,8 +3,9 @@
 use std::{
     fs::{DirBuilder, File, Metadata, OpenOptions, Permissions},
     io::{self, Read, Write},
+    os::fd::AsRawFd,
     os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 pub const PRIVATE: u32 = 0o600;
@@ -54,6 +55,18 @@ pub fn private_folder(path: &Path) -> io::Result<()> {
     std::fs::create_dir_all(parent(path))?;
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     std::fs::set_permissions(path, Permissions::from_mode(0o700))
+}
+
+/// Calls `using` with a path to the socket `name` in `folder`. A socket's path has about 100 bytes
+/// at most, which Linux lets us stay under by naming the folder through a descriptor.
+pub fn with_short_path<T>(
+    folder: &Path,
+    name: &str,
+    using: impl FnOnce(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
+    let handle = File::open(folder)?;
+    let short = PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
+    using(if cfg!(target_os = "linux") { &short } else { folder }.join(name))
 }
 
 fn parent(path: &Path) -> &Path {
