@@ -11,6 +11,7 @@ pub mod linux;
 mod macos;
 pub mod share;
 mod signals;
+pub mod ssh;
 pub mod variables;
 pub mod view;
 

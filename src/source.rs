@@ -156,10 +156,11 @@ impl Draft {
             }
             loader.allow_hosts(words(&listed), ALLOW_HOSTS);
         }
-        if loader.seen.contains_key(packages::NAME) {
-            packages::add(&mut loader.draft, selection.state.as_deref());
-        }
+        let has_packages = loader.seen.contains_key(packages::NAME);
         let mut draft = loader.finish(&selection.services);
+        if has_packages {
+            packages::add(&mut draft, selection);
+        }
         selection.agent.iter().for_each(|agent| agent.apply(&mut draft));
         draft
     }

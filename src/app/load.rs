@@ -1,5 +1,7 @@
 //! Turns the policy options into a policy with its secrets.
 
+mod borrow;
+
 use std::sync::Arc;
 
 use super::start;
@@ -15,13 +17,6 @@ pub struct Loaded {
     pub generation: Arc<Generation>,
     /// What was read: its files, variables and warnings.
     pub draft: Draft,
-}
-
-pub async fn load(
-    selection: &Selection,
-    vault_settings: &VaultSettings,
-) -> Result<Loaded, Problems> {
-    finish(Draft::load(selection, &environment::var), selection, vault_settings).await
 }
 
 pub async fn finish(
@@ -43,9 +38,8 @@ pub async fn open_secrets(
     previous: Option<&Vault>,
 ) -> (PolicySpec, Vault) {
     let mut spec = draft.spec(selection);
-    let lookup = |name: &str| draft.packages.token(name).or_else(|| environment::var(name));
     let (vault, missing) =
-        Vault::open(vault_settings, &mut spec.credentials, &lookup, previous).await;
+        borrow::open_vault(draft, vault_settings, &mut spec.credentials, previous).await;
     for Missing { position, fix, is_invalid } in &missing {
         let placed = &draft.credentials[*position];
         if *is_invalid || !placed.item.optional {
@@ -103,8 +97,13 @@ fn check_needs(draft: &mut Draft, spec: &PolicySpec, missing: &[Missing]) {
     let found: Vec<_> = spec.credentials.iter().enumerate().filter(is_found).collect();
     for need in &draft.needs {
         if !found.iter().any(|(_, credential)| need.services.contains(&credential.service)) {
-            let message = unmet(need, spec, draft);
-            draft.problems.error(&Place::option(&format!("policy {}", need.policy)), message);
+            let place = Place::option(&format!("policy {}", need.policy));
+            match borrow::lender_of(&need.policy) {
+                Some(it) => {
+                    draft.problems.warn(&place, format!("no key was found, so {}", it.without))
+                }
+                None => draft.problems.error(&place, unmet(need, spec, draft)),
+            }
         }
     }
 }

@@ -20,9 +20,11 @@ use super::{
 use crate::{
     compat::clearance::Imitation,
     credential::Seed,
+    environment,
     proxy::{Access, Listener, Proxy, Role},
     report::Reporter,
-    sandbox::{self, Ending, Entrances, share::Share},
+    sandbox::{self, Ending, Entrances, share::Share, ssh::Ssh},
+    source::Draft,
     state::{AUDIT_LOG, State, run::Run},
     tls::{Ca, Roots},
 };
@@ -69,7 +71,11 @@ async fn launch(
     let metrics = Arc::default();
     let state = State::open(&args.folder.state()?)?;
     let seed = if args.selection.agent.is_some() { state.agents_seed()? } else { Seed::random() };
-    let loaded = load::load(&args.selection, &start::vault_settings(seed, &metrics)).await?;
+    let ssh = args.ssh.resolve()?;
+    let mut draft = Draft::load(&args.selection, &environment::var);
+    draft.rules.extend(ssh.iter().flat_map(Ssh::tunnels));
+    let loaded =
+        load::finish(draft, &args.selection, &start::vault_settings(seed, &metrics)).await?;
     loaded.draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
     args.check(&loaded.generation.vault)?;
     agent::check_access(&args.selection, &loaded)?;
@@ -112,6 +118,7 @@ async fn launch(
         job::describe(args, &loaded, &share, &state, &proxy.tenant, copies.path())?;
     share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
     packages::give_settings(&loaded.draft.packages, &share, &mut job)?;
+    ssh.map(|ssh| ssh.open(&share, &mut job)).transpose()?;
     if loaded.generation.policy.may_ask() {
         tracing::info!("some requests will wait for you: run `standin watch` in another terminal");
     }

@@ -27,6 +27,8 @@ mod run;
 mod see;
 mod serve;
 mod sources;
+#[cfg(target_os = "linux")]
+mod ssh;
 mod steer;
 mod streaming;
 mod swap;

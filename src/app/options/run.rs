@@ -62,6 +62,8 @@ pub struct RunOptions {
     pub engine_arg: Vec<OsString>,
 
     #[command(flatten)]
+    pub ssh: sandbox::ssh::Options,
+    #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
     pub proxy: ProxyOptions,
