@@ -2,6 +2,7 @@
 
 mod admit;
 mod connect;
+mod dialled;
 mod serve;
 
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
@@ -20,6 +21,7 @@ use tokio_util::{either::Either, sync::CancellationToken};
 use super::Proxy;
 use crate::{
     http::wire::Wire,
+    policy::Authority,
     stop::{Failure, Stop},
 };
 
@@ -29,14 +31,6 @@ const MAX_CONNECTIONS: usize = 16_384;
 pub enum Listener {
     Tcp(TcpListener),
     Unix(UnixListener),
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Role {
-    /// Clients know that it is a proxy.
-    Proxy,
-    /// Clients take it for this port of whatever host they name in TLS or in the Host header.
-    Transparent { port: u16 },
 }
 
 /// Who may use the proxy. A client must pass each test that is set.
@@ -132,14 +126,14 @@ impl Listener {
 
 impl Proxy {
     /// Serves until the proxy drains. An error means that the listener is dead.
-    pub async fn serve(self: Arc<Self>, listener: Listener, role: Role) -> io::Result<()> {
+    pub async fn serve(self: Arc<Self>, listener: Listener) -> io::Result<()> {
         self.listening.lock().extend(listener.address());
         let mut is_starved = false;
         while let Some(accepted) = self.draining.run_until_cancelled(listener.accept()).await {
             match accepted {
                 Ok((wire, peer)) => {
                     is_starved = false;
-                    self.take(wire, peer, role);
+                    self.take(wire, peer, None);
                 }
                 Err(error) if is_fatal(&error) => return Err(error),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -154,7 +148,8 @@ impl Proxy {
         Ok(())
     }
 
-    fn take(self: &Arc<Self>, wire: Wire, peer: Option<IpAddr>, role: Role) {
+    /// `dialled` is the host that the client takes us for, unless it knows that this is a proxy.
+    fn take(self: &Arc<Self>, wire: Wire, peer: Option<IpAddr>, dialled: Option<Authority>) {
         let gauge = &self.reporter().metrics.connections;
         if self.persona.as_ref().is_some_and(|persona| gauge.get() >= persona.max_connections()) {
             return;
@@ -175,10 +170,10 @@ impl Proxy {
         self.connections.spawn(async move {
             match replaced {
                 Some(replaced) => {
-                    let conversation = Box::pin(connect::converse(proxy, wire, role));
+                    let conversation = Box::pin(connect::converse(proxy, wire, dialled));
                     replaced.run_until_cancelled(conversation).await;
                 }
-                None => connect::converse(proxy, wire, role).await,
+                None => connect::converse(proxy, wire, dialled).await,
             }
             drop(counted);
         });

@@ -36,7 +36,7 @@ async fn serve(listener: TcpListener) -> JoinHandle<io::Result<()>> {
     let generation = Generation::new(Policy::new(draft.spec(&Selection::default())), vault);
     let tenant = Tenant::new(generation, Reporter::new(audit, Arc::default()), "".into(), None);
     let proxy = Proxy::new(tenant, Access::default(), leaves, dialer, None);
-    tokio::spawn(proxy.serve(Listener::Tcp(listener), Role::Proxy))
+    tokio::spawn(proxy.serve(Listener::Tcp(listener)))
 }
 
 async fn listener() -> (TcpListener, std::net::SocketAddr) {

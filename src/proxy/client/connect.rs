@@ -8,13 +8,13 @@ use tokio::{io::AsyncReadExt, time::timeout};
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 use super::{
-    Role,
     admit::{HTTPS, Next, admit},
+    dialled::{self, HTTP},
     serve::{self, Ending, OPENING_TIMEOUT, Session},
 };
 use crate::{
     http::wire::Wire,
-    policy::{Authority, Host, Reason, Refusal},
+    policy::{Admission, Authority, Host, Reason, Refusal},
     proxy::{Proxy, exchange::Via, relay::Relay},
     report::AuditEntry,
     stop::{Failure, Stop},
@@ -24,13 +24,10 @@ use crate::{
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
 /// A connection's whole life.
-pub async fn converse(proxy: Arc<Proxy>, mut wire: Wire, role: Role) {
-    let next = match role {
-        Role::Proxy => plain(&Session::new(proxy.clone(), Via::Proxy), &mut wire).await,
-        Role::Transparent { port: HTTPS } => Box::pin(by_server_name(&proxy, &mut wire)).await,
-        Role::Transparent { port } => {
-            plain(&Session::new(proxy.clone(), Via::Transparent { port }), &mut wire).await
-        }
+pub async fn converse(proxy: Arc<Proxy>, mut wire: Wire, dialled: Option<Authority>) {
+    let next = match dialled {
+        None => plain(&Session::new(proxy.clone(), Via::Proxy), &mut wire).await,
+        Some(target) => Box::pin(as_dialled(&proxy, &mut wire, target)).await,
     };
     match next {
         Some(Next::Open(target, refusal)) => open(proxy, wire, target, refusal).await,
@@ -75,13 +72,29 @@ async fn tunnel(proxy: Arc<Proxy>, mut wire: Wire, mut relay: Relay) {
     relay.run(&proxy, wire).await;
 }
 
-async fn by_server_name(proxy: &Proxy, wire: &mut Wire) -> Option<Next> {
-    let host = match opening(proxy, server_name(wire)).await.ok()? {
-        Hello::Named(Some(host)) => host,
-        _ => Host::from(wire.tcp()?.local_addr().ok()?.ip()),
-    };
-    let admitted = admit(proxy, Authority { host, port: HTTPS }).await;
-    admitted.map_err(|(stop, mut entry)| stop.record(&mut entry)).ok()
+/// On the web's ports, the name that the client gives in TLS or HTTP counts before the one it dialled.
+async fn as_dialled(proxy: &Arc<Proxy>, wire: &mut Wire, mut target: Authority) -> Option<Next> {
+    let port = target.port;
+    if port == HTTPS
+        && let Hello::Named(Some(host)) = opening(proxy, server_name(wire)).await.ok()?
+    {
+        target.host = host;
+    }
+    if port == HTTP && !matches!(proxy.tenant.generation().policy.admit(&target), Admission::Tunnel)
+    {
+        return plain(&Session::new(proxy.clone(), Via::Transparent { port }), wire).await;
+    }
+    let admitted = admit(proxy, target).await;
+    let next = admitted.map_err(|(stop, mut entry)| stop.record(&mut entry)).ok()?;
+    let Next::Open(target, None) = &next else { return Some(next) };
+    match opening(proxy, wire.peek(dialled::is_tls_or_http)).await {
+        Ok(true) => return Some(next),
+        Err(error) if error.kind() != io::ErrorKind::TimedOut => return None,
+        // A silent client may be waiting for the server to speak first.
+        Ok(false) | Err(_) => {}
+    }
+    Stop::from(dialled::not_http(target)).record(&mut AuditEntry::tunnel(proxy.reporter(), target));
+    None
 }
 
 async fn server_name(wire: &mut Wire) -> io::Result<Hello> {

@@ -1,54 +1,40 @@
-//! The sandbox's resolver. It asks nobody: every name is at the address where the proxy listens, so
-//! a query can carry nothing out, and a client that ignores the proxy variables arrives all the same.
+//! The sandbox's resolver. It asks nobody: every name is at an address inside the sandbox, so a query
+//! can carry nothing out, and a client that ignores the proxy variables arrives all the same.
 
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::Ipv4Addr;
 
-use simple_dns::{CLASS, Name, Packet, PacketFlag, ResourceRecord, TYPE, rdata::RData};
+use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE, rdata::RData};
+
+use crate::policy::Host;
 
 const TTL_SECONDS: u32 = 60;
 
-pub fn serve(socket: &UdpSocket, address: Ipv4Addr) {
-    let mut query = [0; 512];
-    loop {
-        if let Ok((length, client)) = socket.recv_from(&mut query)
-            && let Some(reply) = answer(&query[..length], address)
-        {
-            // A client that misses its answer asks again.
-            let _ = socket.send_to(&reply, client);
-        }
-    }
-}
-
 /// Other types of query get an empty answer, since silence costs the client 15 s for AAAA.
-pub fn answer(query: &[u8], address: Ipv4Addr) -> Option<Vec<u8>> {
+pub fn answer(query: &[u8], address_of: impl FnOnce(&Host) -> Ipv4Addr) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let question = query.questions.first()?;
 
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
     reply.questions.push(question.clone());
-    if question.qtype == TYPE::A.into() {
-        let address = if is_localhost(&question.qname) { Ipv4Addr::LOCALHOST } else { address };
-        let data = RData::A(address.into());
-        reply.answers.push(ResourceRecord::new(
-            question.qname.clone(),
-            CLASS::IN,
-            TTL_SECONDS,
-            data,
-        ));
+    match Host::parse(&question.qname.to_string()) {
+        _ if question.qtype != TYPE::A.into() => {}
+        Ok(name) if name.ip().is_none() => {
+            let is_localhost = name.known_ip().is_some();
+            let address = if is_localhost { Ipv4Addr::LOCALHOST } else { address_of(&name) };
+            let (name, data) = (question.qname.clone(), RData::A(address.into()));
+            reply.answers.push(ResourceRecord::new(name, CLASS::IN, TTL_SECONDS, data));
+        }
+        // No rule could name it.
+        _ => *reply.rcode_mut() = RCODE::NameError,
     }
     reply.build_bytes_vec_compressed().ok()
-}
-
-/// RFC 6761 6.3.
-fn is_localhost(name: &Name) -> bool {
-    name.as_bytes().last().is_some_and(|label| label.eq_ignore_ascii_case(b"localhost"))
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use simple_dns::{Question, RCODE};
+    use simple_dns::{Name, Question};
 
     use super::*;
 
@@ -62,14 +48,14 @@ mod tests {
     }
 
     #[test]
-    fn every_name_is_at_one_address() {
+    fn every_name_is_at_an_address_inside() {
         for (name, kind, expected) in [
             ("api.example", TYPE::A, Some(ADDRESS)),
             ("app.LocalHost", TYPE::A, Some(Ipv4Addr::LOCALHOST)),
             ("api.example", TYPE::AAAA, None),
             ("api.example", TYPE::TXT, None),
         ] {
-            let reply = answer(&query(name, kind), ADDRESS).unwrap();
+            let reply = answer(&query(name, kind), |_| ADDRESS).unwrap();
             let reply = Packet::parse(&reply).unwrap();
             assert_eq!((reply.id(), reply.rcode()), (7, RCODE::NoError));
             let found = reply.answers.first().map(|record| record.rdata.clone());
@@ -86,7 +72,7 @@ mod tests {
             for (index, byte) in damage {
                 *index.get_mut(&mut query) = byte;
             }
-            if let Some(reply) = answer(&query, ADDRESS) {
+            if let Some(reply) = answer(&query, |_| ADDRESS) {
                 prop_assert!(Packet::parse(&reply).is_ok());
             }
         }

@@ -1,55 +1,76 @@
-//! The sandbox's network: a loopback, with the proxy's ports and a resolver on it.
+//! The sandbox's network: a loopback, with the proxy's port, a resolver and a switchboard on it.
 #![allow(unsafe_code)]
 
+mod calls;
+mod doors;
+mod names;
+mod switchboard;
+
 use std::{
+    collections::BTreeSet,
     io,
-    net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket},
-    os::fd::AsRawFd,
+    net::{Ipv4Addr, TcpListener, UdpSocket},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    sync::mpsc,
     thread,
 };
 
-use rustix::net::{AddressFamily, SocketType};
+use ipnet::Ipv4Net;
+use rustix::{
+    net::{AddressFamily, SocketType},
+    thread::{CapabilitySet, CapabilitySets, set_capabilities},
+};
 
-use super::{PROXY, dns};
+use self::{calls::Calls, doors::Doors, names::Names, switchboard::Switchboard};
+use super::{PROXY, channel::Channel};
 use crate::sandbox::error::{Attempt, Error};
 
-/// What every name resolves to (RFC 2544). It is outside 127/8 because `AI_ADDRCONFIG` finds no
-/// IPv4 address for any name on a machine that has only those.
-pub const NAMESPACE_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// What names resolve to (RFC 2544). It is outside 127/8 because `AI_ADDRCONFIG` finds no IPv4
+/// address for any name on a machine that has only those.
+pub const NAMESPACE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
 /// In a container, init may not add an address.
-pub const CONTAINER_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+pub const CONTAINER_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(127, 198, 0, 0), 15);
 
 pub const RESOLV_CONF: &str = "nameserver 127.0.0.1\n";
 
-pub struct Ports {
-    /// The proxy's port, 443 and 80.
-    pub listeners: [TcpListener; 3],
-    resolver: UdpSocket,
-    address: Ipv4Addr,
+pub struct Network {
+    /// For standin: the proxy's listener, and its end of the line to the switchboard.
+    pub outer_ends: [OwnedFd; 2],
+    switchboard: Switchboard,
 }
 
-impl Ports {
-    pub fn open(address: Ipv4Addr) -> Result<Self, Error> {
-        let listen = |at: SocketAddr| TcpListener::bind(at).to(format!("listen on {at}"));
-        Ok(Self {
-            listeners: [
-                listen(PROXY)?,
-                listen((address, 443).into())?,
-                listen((address, 80).into())?,
-            ],
-            resolver: UdpSocket::bind((Ipv4Addr::LOCALHOST, 53)).to("listen for DNS queries")?,
-            address,
-        })
+impl Network {
+    pub fn open(range: Ipv4Net, forwarded: &BTreeSet<u16>) -> Result<Self, Error> {
+        let proxy = TcpListener::bind(PROXY).to(format!("listen on {PROXY}"))?;
+        let resolver = UdpSocket::bind((Ipv4Addr::LOCALHOST, 53)).to("listen for DNS queries")?;
+        resolver.set_nonblocking(true).to("listen for DNS queries")?;
+        let (outer, inner) = UnixStream::pair().to("open a line to the switchboard")?;
+        let (line, names, mut doors) = (Channel::new(inner), Names::new(range), Doors::new());
+        for port in forwarded {
+            doors.forward(*port).to(format!("forward port {port}"))?;
+        }
+        let switchboard = Switchboard { line, resolver, names, doors };
+        Ok(Self { outer_ends: [proxy.into(), outer.into()], switchboard })
     }
 
-    /// Closes this side's copies of the listeners, and answers queries from now on.
-    pub fn into_resolver(self) -> io::Result<()> {
-        let Self { resolver, address, .. } = self;
-        thread::Builder::new().spawn(move || dns::serve(&resolver, address)).map(drop)
+    /// Closes this side's copies of the outer ends, and serves whatever this thread goes on to start.
+    pub fn serve(self) -> io::Result<()> {
+        let (switchboard, (hand_over, calls)) = (self.switchboard, mpsc::channel());
+        // Started first, so that its own calls are not held, and it alone can listen on port 22.
+        thread::Builder::new().spawn(move || calls.recv().map(|calls| switchboard.run(calls)))?;
+        let none = CapabilitySet::empty();
+        set_capabilities(
+            None,
+            CapabilitySets { effective: none, permitted: none, inheritable: none },
+        )?;
+        hand_over.send(Calls::intercept()).map_err(io::Error::other)
     }
 }
 
-/// Brings up a new namespace's loopback, and gives it [`NAMESPACE_ADDRESS`] too.
+/// Brings up a new namespace's loopback, and gives it all of [`NAMESPACE_RANGE`] too.
 pub fn raise_loopback() -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let configure = |name: &[u8], request, setting| {
@@ -72,21 +93,10 @@ pub fn raise_loopback() -> io::Result<()> {
     };
     let up = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as libc::c_short };
     configure(b"lo", libc::SIOCSIFFLAGS, up)?;
-    configure(b"lo:0", libc::SIOCSIFADDR, address(NAMESPACE_ADDRESS))?;
-    configure(b"lo:0", libc::SIOCSIFNETMASK, address(Ipv4Addr::BROADCAST))
-}
-
-/// Joins a connection from the host to the sandbox's server, until both sides have finished.
-pub fn join(visitor: &TcpStream, port: u16) -> io::Result<()> {
-    let loopback = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
-    let server = TcpStream::connect::<&[SocketAddr]>(&loopback)?;
-    let copy = |mut from: &TcpStream, mut to: &TcpStream| {
-        to.set_nodelay(true)?;
-        let copied = io::copy(&mut from, &mut to);
-        to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both })
-    };
-    thread::scope(|scope| {
-        thread::Builder::new().spawn_scoped(scope, || copy(visitor, &server))?;
-        copy(&server, visitor)
-    })
+    configure(
+        b"lo:0",
+        libc::SIOCSIFADDR,
+        address(Ipv4Addr::from_bits(NAMESPACE_RANGE.network().to_bits() + 1)),
+    )?;
+    configure(b"lo:0", libc::SIOCSIFNETMASK, address(NAMESPACE_RANGE.netmask()))
 }

@@ -1,10 +1,9 @@
-//! Outside the sandbox, standin stands for the command: it takes its signals, its keys and its
-//! visitors, stops when it stops, and ends as it ends.
+//! Outside the sandbox, standin stands for the command: it takes its signals and its keys,
+//! stops when it stops, and ends as it ends.
 
 use std::{
     collections::BTreeMap,
     io::{self, IsTerminal},
-    net::{Ipv4Addr, TcpListener},
     os::fd::{AsFd, OwnedFd},
     sync::{Arc, mpsc::Sender},
     thread,
@@ -12,6 +11,7 @@ use std::{
 };
 
 use rustix::process::{self, Signal};
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc::Receiver;
 
 use super::{
@@ -24,6 +24,7 @@ use crate::{
     sandbox::{
         Ending, Entrances, GRACE, Job,
         error::{Attempt, Error},
+        line::Line,
         signals::{self, Disposition, FORWARDED, Signals},
     },
     terminal::Printable,
@@ -34,20 +35,14 @@ const PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Session {
     job: Job,
-    published: Vec<(u16, TcpListener)>,
     signals: Signals,
 }
 
 impl Session {
     /// Does all that can fail before there is a sandbox to clear away.
     pub fn prepare(job: Job) -> Result<Self, Error> {
-        let publish = |port: &u16| {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
-            Ok((*port, listener.to(format!("publish port {port} (free it, or choose another)"))?))
-        };
-        let published = job.view.published.iter().map(publish).collect::<Result<_, Error>>()?;
         let signals = Signals::catch(FORWARDED.into_iter().chain([Signal::TSTP, Signal::WINCH]))?;
-        Ok(Self { job, published, signals })
+        Ok(Self { job, signals })
     }
 
     /// Completes on a signal that would end a command, for use before there is one.
@@ -99,18 +94,14 @@ impl Session {
         };
 
         let proxy = descriptors.next().ok_or_else(out_of_turn)?.into();
-        let transparent = descriptors.by_ref().take(2).map(Into::into).collect();
-        serve(Entrances { proxy, transparent }).to("start the proxy")?;
+        let line = Channel::new(descriptors.next().ok_or_else(out_of_turn)?.into());
+        let (requests, events) = pump(Arc::new(line)).to("listen to the switchboard")?;
+        serve(Entrances { proxy, line: Some(Line { requests, events }) }).to("start the proxy")?;
         let terminal =
             descriptors.next().map(Terminal::join).transpose().to("join the terminal")?;
 
         let command = Command { link, terminal, asked_to_stop: false };
         command.resume();
-        for (port, listener) in self.published.drain(..) {
-            let orders = command.link.orders.clone();
-            let admit = move || admit_visitors(&listener, port, &orders);
-            thread::Builder::new().spawn(admit).to("publish a port")?;
-        }
         let Some(watch) = watch else { return self.follow(command).await };
         tokio::select! {
             biased;
@@ -240,30 +231,17 @@ fn stop_job(signal: Signal) {
     signals::with(signal, Disposition::Default, || _ = process::kill_current_process_group(signal));
 }
 
-/// The channel, with a thread for each direction, so that a stuck init cannot hold up the proxy.
 struct Link {
     channel: Arc<Channel>,
-    orders: Sender<(Order, Option<OwnedFd>)>,
-    reports: Receiver<(Report, Vec<OwnedFd>)>,
+    orders: Outgoing<Order>,
+    reports: Incoming<Report>,
 }
 
 impl Link {
     fn open(channel: Channel) -> io::Result<Self> {
         let channel = Arc::new(channel);
-        let (orders, outgoing) = std::sync::mpsc::channel();
-        let (incoming, reports) = tokio::sync::mpsc::channel(1);
-        let link = Self { channel: channel.clone(), orders, reports };
-
-        let reader = channel.clone();
-        thread::Builder::new().spawn(move || {
-            while reader.receive().is_ok_and(|report| incoming.blocking_send(report).is_ok()) {}
-        })?;
-        thread::Builder::new().spawn(move || {
-            outgoing.into_iter().try_for_each(|(order, descriptor)| {
-                channel.send(&order, descriptor.as_ref().map(OwnedFd::as_fd).as_slice())
-            })
-        })?;
-        Ok(link)
+        let (orders, reports) = pump(channel.clone())?;
+        Ok(Self { channel, orders, reports })
     }
 
     fn order(&self, order: Order) {
@@ -283,13 +261,27 @@ impl Drop for Link {
     }
 }
 
-fn admit_visitors(listener: &TcpListener, port: u16, orders: &Sender<(Order, Option<OwnedFd>)>) {
-    for visitor in listener.incoming() {
-        match visitor {
-            Ok(visitor) => _ = orders.send((Order::Connect { port }, Some(visitor.into()))),
-            Err(_) => thread::sleep(PAUSE),
-        }
-    }
+type Outgoing<T> = Sender<(T, Option<OwnedFd>)>;
+type Incoming<T> = Receiver<(T, Vec<OwnedFd>)>;
+
+/// Gives a channel a thread for each direction, so that a stuck init cannot hold up the proxy.
+fn pump<Out, In>(channel: Arc<Channel>) -> io::Result<(Outgoing<Out>, Incoming<In>)>
+where
+    Out: Serialize + Send + 'static,
+    In: DeserializeOwned + Send + 'static,
+{
+    let (outgoing, to_send): (Outgoing<Out>, _) = std::sync::mpsc::channel();
+    let (received, incoming) = tokio::sync::mpsc::channel(1);
+    let reader = channel.clone();
+    thread::Builder::new().spawn(move || {
+        while reader.receive().is_ok_and(|message| received.blocking_send(message).is_ok()) {}
+    })?;
+    thread::Builder::new().spawn(move || {
+        to_send.into_iter().try_for_each(|(message, descriptor)| {
+            channel.send(&message, descriptor.as_ref().map(OwnedFd::as_fd).as_slice())
+        })
+    })?;
+    Ok((outgoing, incoming))
 }
 
 fn out_of_turn() -> Error {
