@@ -7,6 +7,7 @@ pub mod listen;
 pub mod load;
 pub mod logging;
 pub mod options;
+pub mod ports;
 pub mod prepare;
 pub mod process;
 mod reloader;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
-    client::{ACCEPT_BACKOFF, Access, Listener, Role},
+    client::{ACCEPT_BACKOFF, Access, Listener},
     exchange::{Reply, Via},
     persona::{IDLE_UPSTREAM, Persona, Route},
 };

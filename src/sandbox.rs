@@ -6,9 +6,11 @@
 
 mod child;
 mod error;
+mod line;
 #[cfg(target_os = "linux")]
 pub mod linux;
 mod macos;
+mod ports;
 pub mod share;
 mod signals;
 pub mod ssh;
@@ -26,7 +28,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use self::{error::Attempt, variables::Variables};
-pub use self::{error::Error, view::View};
+pub use self::{
+    error::Error,
+    ports::{Operator, PortError, Ports, Publication, parse_port},
+    view::View,
+};
 
 /// How long a command has to obey SIGTERM once its time is up.
 const GRACE: Duration = Duration::from_secs(3);
@@ -56,8 +62,8 @@ pub enum Confinement {
 /// The sockets on which the sandbox's connections arrive.
 pub struct Entrances {
     pub proxy: TcpListener,
-    /// Ports 443 and 80, for clients that ignore the proxy variables.
-    pub transparent: Vec<TcpListener>,
+    /// Brings the connections of clients that ignore the proxy variables.
+    pub line: Option<line::Line>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,7 +117,7 @@ impl Confinement {
             }
             Self::Unconfined(proxy) => (Vec::new(), proxy),
         };
-        child::run(&launcher, job, || serve(Entrances { proxy, transparent: Vec::new() })).await
+        child::run(&launcher, job, || serve(Entrances { proxy, line: None })).await
     }
 }
 

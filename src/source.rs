@@ -58,6 +58,10 @@ pub struct Selection {
     #[arg(long, value_name = "HOST", env = "STANDIN_ALLOW", value_delimiter = ',')]
     pub allow: Vec<String>,
 
+    /// Hosts that other options need as `tunnel: true` entries.
+    #[arg(skip)]
+    pub tunnels: Vec<String>,
+
     /// Keep only the credentials of these services
     #[arg(long, value_name = "A,B", env = "STANDIN_SERVICES", value_delimiter = ',')]
     pub services: Vec<String>,
@@ -149,6 +153,9 @@ impl Draft {
             loader.draft.names.push(path.clone());
         }
         loader.allow_hosts(selection.allow.iter().map(String::as_str), "--allow");
+        let earlier = loader.draft.rules.len();
+        loader.allow_hosts(selection.tunnels.iter().map(String::as_str), "the command line");
+        loader.draft.rules[earlier..].iter_mut().for_each(|rule| rule.item.tunnel = true);
         if let Some(listed) = variables(ALLOW_HOSTS) {
             if words(&listed).next().is_none() {
                 let place = Place::option(ALLOW_HOSTS);

@@ -4,7 +4,7 @@ mod job;
 mod messages;
 mod packages;
 
-use std::{io, net::TcpListener, process::ExitCode, sync::Arc, time::SystemTime};
+use std::{io, process::ExitCode, sync::Arc, time::SystemTime};
 
 use tokio::sync::mpsc;
 use url::Url;
@@ -21,9 +21,9 @@ use crate::{
     compat::clearance::Imitation,
     credential::Seed,
     environment,
-    proxy::{Access, Listener, Proxy, Role},
+    proxy::{Access, Listener, Proxy},
     report::Reporter,
-    sandbox::{self, Ending, Entrances, share::Share, ssh::Ssh},
+    sandbox::{self, Ending, Entrances, Ports, share::Share, ssh::Ssh},
     source::Draft,
     state::{AUDIT_LOG, State, run::Run},
     tls::{Ca, Roots},
@@ -34,6 +34,7 @@ pub const FAILED: u8 = 125;
 
 pub fn run(mut args: RunOptions) -> Outcome {
     args.selection.kits.on_host = !args.has_image();
+    args.selection.tunnels.extend(args.ports.tunnels());
     args.selection.state = args.folder.state().ok();
     logging::init(args.proxy.log_level, messages::writer);
     let mut begun = None;
@@ -110,6 +111,9 @@ async fn launch(
         listeners: confinement.shares_loopback().then_some(address).into_iter().collect(),
     })?;
     let allowances = Allowances::of_run(&proxy.tenant, args, &state, &run.folder).await?;
+    let inner_port = (!confinement.shares_loopback()).then_some(address.port());
+    let ports = Ports::new(inner_port, args.proxy.metrics.map(|metrics| metrics.port()));
+    args.ports.open(&ports).await?;
     // Nobody takes reloads: what the sandbox is given and denied was fixed at its start.
     control::serve(&proxy, &run.folder, mpsc::channel(1).0, allowances)?;
 
@@ -126,7 +130,7 @@ async fn launch(
         // Only now, so that the command keeps the limit that it would have had.
         process::raise_descriptor_limit();
         messages::divert(&run.folder)?;
-        accept_on(entrances, &proxy)
+        accept_on(entrances, &proxy, &ports)
     };
     let ending = confinement.run(job, serve).await;
     messages::restore();
@@ -142,17 +146,13 @@ fn new_ca() -> Result<Ca, Failure> {
     Ok(Ca::from_pem(&pem, &pem, now)?)
 }
 
-fn accept_on(entrances: Entrances, proxy: &Arc<Proxy>) -> io::Result<()> {
-    let accept = |listener: TcpListener, role| {
-        listener.set_nonblocking(true)?;
-        let listener = Listener::Tcp(tokio::net::TcpListener::from_std(listener)?);
-        // If a listener dies, the sandbox is left with no way out at all.
-        tokio::spawn(proxy.clone().serve(listener, role));
-        io::Result::Ok(())
-    };
-    accept(entrances.proxy, Role::Proxy)?;
-    entrances.transparent.into_iter().try_for_each(|listener| {
-        let port = listener.local_addr()?.port();
-        accept(listener, Role::Transparent { port })
-    })
+fn accept_on(entrances: Entrances, proxy: &Arc<Proxy>, ports: &Ports) -> io::Result<()> {
+    entrances.proxy.set_nonblocking(true)?;
+    let listener = Listener::Tcp(tokio::net::TcpListener::from_std(entrances.proxy)?);
+    // If the listener dies, the sandbox's clients are refused.
+    tokio::spawn(proxy.clone().serve(listener));
+    if let Some(line) = entrances.line {
+        tokio::spawn(ports.clone().serve(line, proxy.clone()));
+    }
+    Ok(())
 }

@@ -21,12 +21,7 @@ use super::{
     start::{self, Parts},
     summary,
 };
-use crate::{
-    compat::clearance::Imitation,
-    environment,
-    proxy::{Access, Role},
-    report::Reporter,
-};
+use crate::{compat::clearance::Imitation, environment, proxy::Access, report::Reporter};
 
 const SUMMARY_ITEMS: usize = 8;
 
@@ -84,7 +79,7 @@ async fn serve(args: ServeOptions, kept_reporter: &mut Option<Arc<Reporter>>) ->
 
     let mut accepting = JoinSet::new();
     for claimed in claimed {
-        accepting.spawn(proxy.clone().serve(claimed.open()?, Role::Proxy));
+        accepting.spawn(proxy.clone().serve(claimed.open()?));
     }
     if let Some(imitation) =
         imitation.filter(|_| args.proxy.audit.as_deref() != Some(Path::new("-")))

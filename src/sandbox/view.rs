@@ -39,6 +39,7 @@ pub struct Named {
     pub hide: Vec<PathBuf>,
     pub show: Vec<PathBuf>,
     pub publish: Vec<u16>,
+    pub forward: Vec<u16>,
 }
 
 /// Absolute paths with no symbolic link on the way. Where one is inside another, the longer decides.
@@ -62,6 +63,8 @@ pub struct View {
     pub(super) links: BTreeSet<PathBuf>,
     /// The sandbox's ports that can be reached on the host's loopback.
     pub(super) published: BTreeSet<u16>,
+    /// The ports of the host's loopback that are the sandbox's too from its start.
+    pub(super) forwarded: BTreeSet<u16>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +88,7 @@ impl View {
         let needed = lists.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute());
         let mut view = Self { working, needed: needed.collect(), ..Self::default() };
         view.published.extend(&named.publish);
+        view.forwarded.extend(&named.forward);
         for path in &named.show {
             view.shown.insert(view.existing("--show", path)?.end);
         }

@@ -10,7 +10,7 @@ use super::{Folder, ProxyOptions};
 #[cfg(target_os = "linux")]
 use crate::sandbox::linux::{Container, Engine};
 use crate::{
-    app::Failure,
+    app::{Failure, ports::PortOptions},
     credential::Vault,
     sandbox::{self, Confinement},
     source::Selection,
@@ -34,16 +34,15 @@ pub struct RunOptions {
     #[arg(long, value_name = "PATH")]
     pub show: Vec<PathBuf>,
 
-    /// HopFeatures the sandbox's server on this port of the host's loopback
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    pub publish: Vec<u16>,
+    #[command(flatten)]
+    pub ports: PortOptions,
 
     /// Raise a notification when a request is refused or waits [default: only under `agent`]
     #[arg(long, value_name = "yes|no", env = "STANDIN_NOTIFY", value_parser = clap::builder::BoolishValueParser::new())]
     pub notify: Option<bool>,
 
     /// Set the placeholders and proxy variables, and enforce nothing
-    #[arg(long, conflicts_with_all = ["hide", "show", "publish"])]
+    #[arg(long, conflicts_with_all = ["hide", "show", "publish", "forward"])]
     pub unconfined: bool,
 
     /// Run the command in a container of this image

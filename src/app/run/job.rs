@@ -105,7 +105,8 @@ fn named_paths(args: &RunOptions, loaded: &Loaded, state: &State, host: &Environ
         read_only: loaded.draft.files.clone(),
         hide: args.hide.clone(),
         show: args.show.clone(),
-        publish: args.publish.clone(),
+        publish: args.ports.publish.iter().map(|publication| publication.sandbox).collect(),
+        forward: args.ports.forward.clone(),
         ..Named::default()
     };
     named.read_only.extend(args.proxy.upstream_ca.iter().chain(&args.proxy.ca_cert).cloned());

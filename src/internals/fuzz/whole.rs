@@ -16,7 +16,7 @@ use tokio::{
 use crate::{
     internals::LoadedPolicy,
     policy::{Host, Vetted},
-    proxy::{Access, Listener, Proxy, Role},
+    proxy::{Access, Listener, Proxy},
     report::{Audit, AuditTarget, Reporter},
     tenant::{Generation, Tenant},
     tls::{Ca, Leaves},
@@ -63,7 +63,7 @@ pub fn whole_path(input: &[u8]) -> bool {
         let proxy = Proxy::new(tenant, Access::default(), Leaves::new(ca()?)?, dialer, None);
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let mut client = TcpStream::connect(listener.local_addr()?).await?;
-        tokio::spawn(proxy.serve(Listener::Tcp(listener), Role::Proxy));
+        tokio::spawn(proxy.serve(Listener::Tcp(listener)));
         client.write_all(&input).await?;
         // All runs on this thread and the loopback, so turns can be counted where time would vary.
         let mut received = Vec::new();

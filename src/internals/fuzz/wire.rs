@@ -28,7 +28,7 @@ pub fn dns_stub(input: &[u8]) -> bool {
     use simple_dns::{Packet, PacketFlag, rdata::RData};
 
     let address = std::net::Ipv4Addr::new(198, 18, 0, 1);
-    let Some(reply) = crate::sandbox::linux::dns::answer(input, address) else { return false };
+    let Some(reply) = crate::sandbox::linux::dns::answer(input, |_| address) else { return false };
     assert!(reply[..2] == input[..2] && input[2] & 0x80 == 0);
     let reply = Packet::parse(&reply).expect("the reply is well formed");
     assert!(reply.has_flags(PacketFlag::RESPONSE) && reply.answers.len() <= 1);

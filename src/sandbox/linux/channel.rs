@@ -7,7 +7,7 @@ use std::{
     mem::MaybeUninit,
     net::Shutdown,
     os::{
-        fd::{BorrowedFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
     path::PathBuf,
@@ -55,16 +55,12 @@ pub enum Order {
     },
     SignalCommand(i32),
     SignalGroup(i32),
-    /// Carries a connection, to be joined to the sandbox's server on this port.
-    Connect {
-        port: u16,
-    },
 }
 
 /// From init to standin, which trusts none of it beyond the command's own fate.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Carries the listeners for the proxy's port, 443 and 80, and then the terminal, if any.
+    /// Carries the proxy's listener, the line to the switchboard, and then the terminal, if any.
     Ready {
         all_sockets_sealed: bool,
     },
@@ -136,6 +132,12 @@ impl Channel {
     pub fn close(&self) {
         // It fails only if the other side has closed it already.
         let _ = self.0.shutdown(Shutdown::Both);
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

@@ -4,7 +4,6 @@
 
 use std::{
     io,
-    net::TcpStream,
     os::{
         fd::{AsFd, OwnedFd},
         unix::{
@@ -27,7 +26,7 @@ use rustix::{
 use super::{
     channel::{Channel, InitOrders, Order, Place, Report},
     git, namespaces,
-    network::{self, CONTAINER_ADDRESS, Ports},
+    network::{CONTAINER_RANGE, Network},
     restrictions,
 };
 use crate::{
@@ -47,7 +46,7 @@ pub fn main(socket: Option<&Path>) -> io::Result<()> {
     let channel = Arc::new(Channel::new(stream));
     let (plan, streams) = channel.receive::<InitOrders>()?;
 
-    let (ports, terminal) = match seal(&plan) {
+    let (network, terminal) = match seal(&plan) {
         Ok(sealed) => sealed,
         Err(error) => return channel.send(&Report::Unconfinable { cause: error.to_string() }, &[]),
     };
@@ -57,12 +56,12 @@ pub fn main(socket: Option<&Path>) -> io::Result<()> {
         Err(error) => return channel.send(&Report::Unready { cause: error.to_string() }, &[]),
     };
     let (outer_end, terminal) = terminal.map(|(outer, inner)| (outer, Arc::new(inner))).unzip();
-    let listeners = ports.listeners.iter().map(AsFd::as_fd);
-    let descriptors: Vec<_> = listeners.chain(outer_end.as_ref().map(AsFd::as_fd)).collect();
+    let ends = network.outer_ends.iter().map(AsFd::as_fd);
+    let descriptors: Vec<_> = ends.chain(outer_end.as_ref().map(AsFd::as_fd)).collect();
     let ready = Report::Ready { all_sockets_sealed: restrictions::can_seal_sockets() };
     channel.send(&ready, &descriptors)?;
     drop(outer_end);
-    ports.into_resolver()?;
+    network.serve()?;
 
     let (Order::Run { in_foreground }, _) = channel.receive()? else {
         return Err(io::ErrorKind::InvalidData.into());
@@ -79,11 +78,11 @@ pub fn main(socket: Option<&Path>) -> io::Result<()> {
     reap(&channel, command)
 }
 
-/// Returns the sandbox's ports and, if it is to have a terminal, that terminal's outer and inner end.
-fn seal(plan: &InitOrders) -> Result<(Ports, Option<(OwnedFd, OwnedFd)>), Error> {
-    let ports = match &plan.place {
+/// Returns the sandbox's network and, if it is to have a terminal, that terminal's outer and inner end.
+fn seal(plan: &InitOrders) -> Result<(Network, Option<(OwnedFd, OwnedFd)>), Error> {
+    let network = match &plan.place {
         Place::Host { share } => namespaces::enter(&plan.view, share, &plan.variables)?,
-        Place::Container => Ports::open(CONTAINER_ADDRESS)?,
+        Place::Container => Network::open(CONTAINER_RANGE, &plan.view.forwarded)?,
     };
     // An engine's `--init` or `--pid` would put init where its exit ends nothing.
     if !process::getpid().is_init() {
@@ -98,7 +97,7 @@ fn seal(plan: &InitOrders) -> Result<(Ports, Option<(OwnedFd, OwnedFd)>), Error>
         0 => restrictions::apply()?,
         _ => return Err(io::Error::last_os_error()).to("close inherited descriptors"),
     }
-    Ok((ports, terminal))
+    Ok((network, terminal))
 }
 
 fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
@@ -150,7 +149,7 @@ fn start(
 /// Carries out standin's orders, and ends the sandbox when standin has gone, however it went.
 fn obey(channel: &Channel, command: Pid, terminal: Option<&OwnedFd>) -> ! {
     let named = |signal| Signal::from_named_raw(signal).ok_or(io::ErrorKind::InvalidInput);
-    let carry_out = |order, mut descriptors: Vec<OwnedFd>| -> io::Result<()> {
+    let carry_out = |order| -> io::Result<()> {
         match order {
             Order::SignalCommand(signal) => process::kill_process(command, named(signal)?)?,
             Order::SignalGroup(signal) => process::kill_process_group(command, named(signal)?)?,
@@ -160,16 +159,12 @@ fn obey(channel: &Channel, command: Pid, terminal: Option<&OwnedFd>) -> ! {
                 }
                 process::kill_process_group(command, Signal::CONT)?;
             }
-            Order::Connect { port } => {
-                let visitor = TcpStream::from(descriptors.pop().ok_or(io::ErrorKind::InvalidData)?);
-                thread::Builder::new().spawn(move || network::join(&visitor, port))?;
-            }
         }
         Ok(())
     };
-    while let Ok((order, descriptors)) = channel.receive() {
+    while let Ok((order, _)) = channel.receive() {
         // An order fails if the command has just ended, which `reap` reports.
-        let _ = carry_out(order, descriptors);
+        let _ = carry_out(order);
     }
     // Init has some clearing up to do once the command has ended, but may not take long over it.
     let _ = process::kill_process(command, Signal::KILL);

@@ -27,7 +27,7 @@ use super::{
     channel::{Channel, Place},
     guard::Guard,
     layout, mounts,
-    network::{self, NAMESPACE_ADDRESS, Ports},
+    network::{self, NAMESPACE_RANGE, Network},
     restrictions,
     session::Session,
     sockets,
@@ -73,12 +73,12 @@ pub async fn run(
     alarm.next_line().await.ok().flatten().map_or(ending, |cause| Err(Error::Reported(cause)))
 }
 
-/// Inside: makes the namespaces, and returns as their first process, with no capability left.
+/// Inside: makes the namespaces, and returns as their first process, with no capability that a command could inherit.
 pub fn enter(
     view: &View,
     share: &Path,
     variables: &[(OsString, OsString)],
-) -> Result<Ports, Error> {
+) -> Result<Network, Error> {
     make_stubs(view).to("make mount points")?;
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     let namespaces = UnshareFlags::NEWUSER
@@ -97,7 +97,7 @@ pub fn enter(
     rustix::process::setsid().to("leave the caller's terminal")?;
 
     network::raise_loopback().to("bring up the loopback")?;
-    let ports = Ports::open(NAMESPACE_ADDRESS)?;
+    let network = Network::open(NAMESPACE_RANGE, &view.forwarded)?;
     mounts::mount_proc()?;
     for (name, folder) in variables {
         if (name == "TMPDIR" || name == "XDG_RUNTIME_DIR") && layout::is_private(folder.as_ref()) {
@@ -106,7 +106,7 @@ pub fn enter(
         }
     }
     restrictions::drop_capabilities().to("drop capabilities")?;
-    Ok(ports)
+    Ok(network)
 }
 
 /// If the view needs stubs, a parent stays on the host's side to remove them, even if standin is
