@@ -51,7 +51,8 @@ pub fn mark(view: &View, variables: &[(OsString, OsString)]) -> Result<Vec<Marks
     }
     let mut by_top: BTreeMap<&Path, Vec<&Path>> = BTreeMap::new();
     let paths = view.hidden.iter().chain(view.replaced.keys()).chain(&view.read_only);
-    for path in paths.filter(|path| path.exists()) {
+    let is_gits_own = |path: &Path| path.iter().any(|part| part == ".git");
+    for path in paths.filter(|path| path.exists() && !is_gits_own(path)) {
         if let Some(top) = path.parent().and_then(top_of) {
             by_top.entry(top).or_default().push(path);
         }

@@ -25,9 +25,11 @@ pub enum Layer {
     /// An empty, read-only file or folder.
     Hidden,
     Replaced(Replacement),
-    /// The host's own, inside a private or hidden folder.
+    /// A writable file or folder of standin's, where the host need have none.
+    Added(PathBuf),
+    /// The host's own, inside a private or hidden folder, or across the write boundary.
     Kept,
-    /// A copy of the host's symbolic link, likewise.
+    /// A copy of the host's symbolic link, inside a private or hidden folder.
     Link(PathBuf),
 }
 
@@ -50,7 +52,10 @@ pub fn layers(view: &View) -> Vec<(PathBuf, Layer)> {
     let kept = trails.flat_map(|trail| trail.links.into_iter().chain([trail.end]));
     let kept = kept.chain([view.working.clone()]).filter(|path| view.hidden_by(path).is_none());
     wanted.extend(kept.filter_map(keep));
-    wanted.extend(private_folders().map(|folder| (folder, Layer::Private)));
+    wanted.extend(view.boundary.paths().cloned().filter_map(keep));
+    // The private home is put in its place last, when all that goes in it is ready.
+    let home = view.private_home().map(|home| home.at.clone());
+    wanted.extend(private_folders().chain(home.clone()).map(|folder| (folder, Layer::Private)));
     wanted.extend(view.shown.iter().cloned().filter_map(keep));
 
     let hidden = view.hidden.iter().filter(|path| path.exists());
@@ -71,14 +76,21 @@ pub fn layers(view: &View) -> Vec<(PathBuf, Layer)> {
 
     let replaced = view.replaced.iter();
     wanted.extend(replaced.map(|(path, with)| (path.clone(), Layer::Replaced(with.clone()))));
+    let added = view.boundary.added.iter();
+    wanted.extend(added.map(|(path, with)| (path.clone(), Layer::Added(with.clone()))));
 
     let mut layers: Vec<(PathBuf, Layer)> = Vec::new();
     for (path, layer) in wanted {
         let around = layers.iter().rfind(|(outer, _)| path.starts_with(outer));
         let in_sight = around.is_none_or(|(_, outer)| *outer == Layer::Kept);
+        let outer = around.map_or(Path::new("/"), |(outer, _)| outer);
         let is_needed = match layer {
+            Layer::Added(_) => true,
+            Layer::Private if home.as_ref() == Some(&path) => true,
             Layer::Private | Layer::Hidden => in_sight,
-            Layer::Kept | Layer::Link(_) => !in_sight,
+            Layer::Kept => !in_sight || view.may_write(&path) != view.may_write(outer),
+            Layer::Link(_) => !in_sight,
+            Layer::Replaced(_) if home.as_deref() == Some(outer) => !view.hidden.contains(&path),
             // A copy must not bring into sight what would have been out of it.
             Layer::Replaced(_) => in_sight && path.exists(),
         };
@@ -107,6 +119,7 @@ fn keep(path: PathBuf) -> Option<(PathBuf, Layer)> {
 /// What a secret's folder holds, unless it is one in which the command must be able to make files.
 fn dedicated_folder(folder: &Path, view: &View) -> Option<Vec<PathBuf>> {
     let others = view.hidden.difference(&view.secret_files).chain(&view.shown).chain(&view.needed);
+    let others = others.chain(&view.boundary.writable);
     let is_shared = others.chain([&view.working]).any(|other| other.starts_with(folder))
         || folder.starts_with(&view.working)
         || folder.components().count() <= 2;

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::CString,
     fs, io,
     os::{
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::sandbox::{
     error::{Attempt, Error},
-    view::{View, Writes, blank_for},
+    view::{View, Writes, blank_for, make_place},
 };
 
 /// Where the makings of the mounts are kept, until the sandbox's own /dev covers them for good.
@@ -45,10 +45,18 @@ pub fn build(view: &View, share: &Path) -> Result<Covers, Error> {
         let original = match &layer {
             Layer::Kept => Some(&path),
             Layer::Replaced(replacement) => Some(&replacement.with),
+            Layer::Added(with) => Some(with),
             _ => None,
         };
         let original = original.map(|original| copy_of(original)).transpose();
         layers.push((original.to(format!("open {path:?}"))?, path, layer));
+    }
+    let home = view
+        .private_home()
+        .map(|home| io::Result::Ok((&home.at, [copy_of(&home.folder)?, copy_of(&home.folder)?])));
+    let home = home.transpose().to("open the private home")?;
+    if !view.may_write(Path::new("/")) {
+        make_read_only(Path::new("/"), libc::AT_RECURSIVE).to("make the host's files read-only")?;
     }
     let workshop = Workshop::open(view)?;
 
@@ -61,6 +69,9 @@ pub fn build(view: &View, share: &Path) -> Result<Covers, Error> {
             (_, None) => workshop.cover(path, blank_for(path)),
         };
         laid.to(format!("mount {path:?}"))?;
+        if *layer == Layer::Kept && !view.may_write(path) {
+            make_read_only(path, libc::AT_RECURSIVE).to(format!("make {path:?} read-only"))?;
+        }
         let refuses_writes = match layer {
             Layer::Replaced(replacement) => replacement.writes == Writes::Refused,
             _ => *layer == Layer::Hidden,
@@ -80,15 +91,54 @@ pub fn build(view: &View, share: &Path) -> Result<Covers, Error> {
         protect(path).to(format!("make {path:?} read-only"))?;
         covers.spares.insert(path.clone(), None);
     }
-    for (_, path, layer) in layers {
+    for (_, path, layer) in &layers {
         if matches!(layer, Layer::Hidden | Layer::Replaced(_)) {
-            let spare = covers.workshop.keep_spare(&path).to(format!("mount {path:?}"))?;
-            covers.spares.insert(path, Some(spare));
+            let spare = covers.workshop.keep_spare(path).to(format!("mount {path:?}"))?;
+            covers.spares.insert(path.clone(), Some(spare));
         }
+    }
+    if let Some((at, home)) = home {
+        let paths = layers.iter().map(|(_, path, _)| path.as_path());
+        move_into_home(at, home, paths, &covers.workshop)?;
     }
     // The folder that init started in lies beneath the new mounts.
     std::env::set_current_dir(&view.working).to("enter the working folder")?;
     Ok(covers)
+}
+
+/// Puts the private home at `at`, and carries over what has been laid there. Until now that was
+/// an empty folder, in which no other sandbox could swap a folder for a link between two steps.
+fn move_into_home<'a>(
+    at: &Path,
+    [twin, home]: [OwnedFd; 2],
+    layers: impl Iterator<Item = &'a Path>,
+    workshop: &Workshop,
+) -> Result<(), Error> {
+    let mut carried: Vec<(&Path, OwnedFd)> = Vec::new();
+    for inside in layers.filter_map(|path| path.strip_prefix(at).ok()).skip(1) {
+        if !carried.iter().any(|(outer, _)| inside.starts_with(outer)) {
+            carried.push((inside, copy_of(&at.join(inside)).to(format!("open {inside:?}"))?));
+        }
+    }
+    let attach_in = |home: &OwnedFd, inside: &Path, copy: &OwnedFd| {
+        let place = make_place(home.as_fd(), inside, is_folder(copy)?)?;
+        let flags =
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        io::Result::Ok(mount::move_mount(copy, "", place, "", flags)?)
+    };
+    let step =
+        |inside| format!("mount {inside:?} in the private home (move aside what it has there)");
+
+    // The folders on the way are pinned in a twin, which the home then covers.
+    let on_the_way = carried.iter().flat_map(|(inside, _)| inside.ancestors().skip(1));
+    let on_the_way: BTreeSet<_> = on_the_way.filter(|folder| folder.parent().is_some()).collect();
+    attach(&twin, at).to("mount the private home")?;
+    for folder in on_the_way.into_iter().rev() {
+        let pin = copy_in(workshop.0.as_fd(), Path::new("folder"));
+        pin.and_then(|pin| attach_in(&twin, folder, &pin)).to(step(folder))?;
+    }
+    attach(&home, at).to("mount the private home")?;
+    carried.iter().try_for_each(|(inside, copy)| attach_in(&home, inside, copy).to(step(inside)))
 }
 
 /// Call this from the process namespace that /proc is to show.
@@ -224,13 +274,15 @@ fn empty_folder(path: &Path) -> io::Result<()> {
     Ok(mount::mount("tmpfs", path, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, mode)?)
 }
 
-/// A detached copy of `path` and the mounts beneath it.
+/// A detached copy of `path` and the mounts beneath it. A link is copied, not followed.
 fn copy_of(path: &Path) -> io::Result<OwnedFd> {
     copy_in(CWD, path)
 }
 
 fn copy_in(folder: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
     Ok(mount::open_tree(folder, path, flags | OpenTreeFlags::AT_RECURSIVE)?)
 }
 
@@ -241,13 +293,17 @@ fn attach(copy: &OwnedFd, path: &Path) -> io::Result<()> {
 
 /// Makes the mount point first, if there is none.
 fn attach_anew(copy: &OwnedFd, path: &Path) -> io::Result<()> {
-    if FileType::from_raw_mode(rustix::fs::fstat(copy)?.st_mode).is_dir() {
+    if is_folder(copy)? {
         fs::create_dir_all(path)?;
     } else if !path.exists() {
         make_parents(path)?;
         fs::File::create_new(path)?;
     }
     attach(copy, path)
+}
+
+fn is_folder(copy: &OwnedFd) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(copy)?.st_mode).is_dir())
 }
 
 fn make_parents(path: &Path) -> io::Result<()> {

@@ -20,6 +20,7 @@ const FOLDER_MODE: u32 = 0o1700;
 const FILE_MODE: u32 = 0o1600;
 
 /// Each after the folders around it.
+#[derive(Default)]
 pub struct Stubs(Vec<(PathBuf, File)>);
 
 impl Stubs {

@@ -31,11 +31,15 @@ pub struct Copier<'a> {
 impl Copier<'_> {
     /// Puts the placeholder in those of the project's dotenv files that hold a secret, and names them.
     pub fn cover_project(&mut self) -> Result<Vec<PathBuf>, Error> {
-        self.cover(dotenv::all(&self.view.working), Writes::Refused)
+        let in_sight = |folder: &Path| self.view.concealed_by(folder).is_none();
+        self.cover(dotenv::all(&self.view.working, in_sight), Writes::Refused)
     }
 
     /// Likewise for the shells' files and their neighbours in the home folder.
     pub fn cover_home(&mut self) -> Result<Vec<PathBuf>, Error> {
+        if self.view.private_home().is_some() {
+            return Ok(Vec::new());
+        }
         let files = shells::all(self.host).into_iter();
         let (histories, others): (Vec<_>, _) = files.partition(|file| file.is_history);
         let [histories, others] =
@@ -135,6 +139,12 @@ impl Copier<'_> {
         text: &[u8],
         writes: Writes,
     ) -> Result<PathBuf, Error> {
+        let copy = self.write_copy(path, text)?;
+        self.view.replace(path, copy.clone(), writes);
+        Ok(copy)
+    }
+
+    pub(super) fn write_copy(&self, path: &Path, text: &[u8]) -> Result<PathBuf, Error> {
         let write = || {
             let (mut file, copy) = tempfile::NamedTempFile::new_in(self.folder)?.keep()?;
             file.write_all(text)?;
@@ -144,8 +154,6 @@ impl Copier<'_> {
             }
             std::io::Result::Ok(copy)
         };
-        let copy = write().to(format!("write the command's copy of {path:?}"))?;
-        self.view.replace(path, copy.clone(), writes);
-        Ok(copy)
+        write().to(format!("write the command's copy of {path:?}"))
     }
 }

@@ -17,15 +17,16 @@ const SETTINGS: &[&str] = &[
     "mise.local.toml",
 ];
 /// These are large, and hold nothing of the person's own.
-const SKIPPED: &[&str] =
+pub const SKIPPED: &[&str] =
     &[".cache", ".git", ".venv", "__pycache__", "node_modules", "target", "vendor", "venv"];
 /// Keeps the start quick in a huge folder. The nearest are searched first.
 const MAX_FOLDERS: usize = 2000;
 
 /// Those in and beneath the working folder and its repository, and those in the folders above,
-/// where loaders look too.
-pub fn all(working: &Path) -> Vec<PathBuf> {
-    let top = working.ancestors().find(|folder| folder.join(".git").exists());
+/// where loaders look too, as far as they are `in_sight`.
+pub fn all(working: &Path, in_sight: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+    let top =
+        working.ancestors().find(|folder| folder.join(".git").exists()).filter(|top| in_sight(top));
     let mut files = Vec::new();
     let mut searched = BTreeSet::new();
     let mut waiting: VecDeque<_> = [working].into_iter().chain(top).map(Path::to_owned).collect();
@@ -34,7 +35,9 @@ pub fn all(working: &Path) -> Vec<PathBuf> {
             waiting.extend(search(&folder, &mut files));
         }
     }
-    for folder in working.ancestors().filter(|folder| !searched.contains(*folder)) {
+    for folder in
+        working.ancestors().filter(|folder| !searched.contains(*folder) && in_sight(folder))
+    {
         search(folder, &mut files);
     }
     files
@@ -82,7 +85,7 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, "").unwrap();
         }
-        let found = all(&folder.path().join("repo/web"));
+        let found = all(&folder.path().join("repo/web"), |_| true);
         let found: BTreeSet<_> =
             found.iter().filter_map(|path| path.strip_prefix(&folder).ok()).collect();
         assert_eq!(found, wanted.map(Path::new).into());

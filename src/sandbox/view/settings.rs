@@ -85,6 +85,25 @@ pub fn without_tokens(text: &str, is_harmless: impl Fn(&str) -> bool) -> Strippe
     Stripped { text: kept, had_tokens }
 }
 
+/// Keeps these tables of a TOML file, without their comments or any line that may hold a token.
+pub fn only_tables(text: &str, tables: &[&str]) -> String {
+    let mut is_wanted = false;
+    let mut kept = String::new();
+    for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
+        let line = line.split(" #").next().unwrap_or_default();
+        if let Some(heading) = line.strip_prefix('[') {
+            let table = heading.split(['.', ']']).next().unwrap_or_default();
+            is_wanted = tables.contains(&table.trim());
+        }
+        // Each field of an inline table is a setting of its own.
+        let has_token = line.split([',', '{']).any(|it| without_tokens(it, |_| false).had_tokens);
+        if is_wanted && !has_token && !line.starts_with('#') {
+            kept.extend([line, "\n"]);
+        }
+    }
+    kept
+}
+
 fn is_secret(name: &str) -> bool {
     let name = name.trim_end_matches("[]").to_ascii_lowercase();
     SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending))
@@ -93,6 +112,14 @@ fn is_secret(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_named_tables_stay_and_no_token_in_them() {
+        let text = "\u{feff}[tools]\r\ngo = [\n\"1\",\n] # SECRET\n# SECRET\n[env]\nA = \"SECRET\"\n\
+            [registries.a]\ntoken = \"SECRET\"\nb = { c = 1, token = \"SECRET\" }\nd = 1\n";
+        let kept = only_tables(text, &["registries", "tools"]);
+        assert_eq!(kept, "[tools]\ngo = [\n\"1\",\n]\n[registries.a]\nd = 1\n");
+    }
 
     #[test]
     fn tokens_go_and_settings_stay() {

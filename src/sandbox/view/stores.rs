@@ -94,19 +94,26 @@ const MOVED_BY: &[(&str, &str)] = &[
     ("GLAB_CONFIG_DIR", ".config/glab-cli"),
     ("GNUPGHOME", ".gnupg"),
     ("GOOGLE_APPLICATION_CREDENTIALS", ".config/gcloud"),
+    ("GOPATH", "go"),
     ("GRADLE_USER_HOME", ".gradle"),
     ("HF_HOME", ".cache/huggingface"),
     ("HF_TOKEN_PATH", ".cache/huggingface/token"),
     ("KUBECONFIG", ".kube"),
+    ("MISE_DATA_DIR", ".local/share/mise"),
     ("NETRC", ".netrc"),
     ("NPM_CONFIG_USERCONFIG", ".npmrc"),
     ("npm_config_userconfig", ".npmrc"),
+    ("NVM_DIR", ".nvm"),
     ("PASSWORD_STORE_DIR", ".password-store"),
     ("PGPASSFILE", ".pgpass"),
     ("PIP_CONFIG_FILE", ".pip/pip.conf"),
+    ("PYENV_ROOT", ".pyenv"),
     ("RCLONE_CONFIG", ".config/rclone"),
     ("REGISTRY_AUTH_FILE", ".config/containers/auth.json"),
+    ("RUSTUP_HOME", ".rustup"),
     ("SOPS_AGE_KEY_FILE", ".config/sops"),
+    ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
+    ("UV_TOOL_DIR", ".local/share/uv/tools"),
     ("XDG_CACHE_HOME", ".cache"),
     ("XDG_CONFIG_HOME", ".config"),
     ("XDG_DATA_HOME", ".local/share"),
@@ -150,6 +157,10 @@ pub fn all(host: &Environment) -> Vec<PathBuf> {
 
 /// What a hidden file reads as. Programs that accept a missing file often reject an empty JSON one.
 pub fn blank_for(path: &Path) -> &'static str {
+    // Git dies of an empty one. This names the git folder itself, as if there were none.
+    if path.ends_with("commondir") {
+        return "./\n";
+    }
     let is_json = path.extension().is_some_and(|extension| extension == "json");
     // Codex takes `{}` for a sign-in. Its folder can have any name, so the others are listed.
     let is_codex = path.ends_with("auth.json")

@@ -4,7 +4,8 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    fs, io,
+    fs, io, mem,
+    os::fd::AsFd,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -14,8 +15,8 @@ use crate::{
     sandbox::{
         Job,
         error::{Attempt, Error},
-        linux::{SHARE, network::RESOLV_CONF, sockets},
-        view::{View, Writes, blank_for},
+        linux::{SHARE, network::RESOLV_CONF, sockets, stubs::Stubs},
+        view::{View, Writes, blank_for, make_place},
     },
 };
 
@@ -27,6 +28,13 @@ pub struct Volumes {
     mounts: BTreeMap<PathBuf, Volume>,
     /// The words that start this binary in the container. There is at least one.
     pub init: Vec<OsString>,
+    stubs: Stubs,
+}
+
+impl Drop for Volumes {
+    fn drop(&mut self) {
+        mem::take(&mut self.stubs).remove();
+    }
 }
 
 struct Volume {
@@ -36,8 +44,10 @@ struct Volume {
 
 impl Volumes {
     pub fn plan(job: &Job, scratch: &Path, channel: &Path) -> Result<Self, Error> {
-        let mut volumes = Self { mounts: BTreeMap::new(), init: Vec::new() };
+        let stubs = Stubs::make(&job.view);
+        let mut volumes = Self { mounts: BTreeMap::new(), init: Vec::new(), stubs };
         volumes.add_host_paths(&job.view, scratch)?;
+        volumes.add_home(&job.view)?;
         volumes.add_binary().to("find standin's own binary and libraries")?;
         let resolver = write_public(scratch.join("resolv.conf"), RESOLV_CONF);
         volumes.add("/etc/resolv.conf", resolver.to("write resolv.conf")?, false);
@@ -66,8 +76,13 @@ impl Volumes {
     }
 
     fn add_host_paths(&mut self, view: &View, scratch: &Path) -> Result<(), Error> {
-        for path in view.shown.iter().chain([&view.working]) {
-            self.add(path, path, true);
+        for path in view.shown.iter().chain([&view.working]).chain(view.boundary.paths()) {
+            if !path.is_symlink() {
+                self.add(path, path, view.may_write(path));
+            } else if let Some(target) = path.canonicalize().ok().filter(|it| view.is_plain(it)) {
+                // An engine cannot mount a link, so what it leads to stands in its place.
+                self.add(path, target, false);
+            }
         }
         // The engine's filter may keep Landlock from the container, so sockets are always covered.
         let mut hidden = view.hidden.clone();
@@ -85,7 +100,7 @@ impl Volumes {
             }
         }
         for path in view.pinned() {
-            match self.exposes(path) {
+            match self.exposes(path) && view.may_write(path) && !self.mounts.contains_key(path) {
                 // A link that only leads to a credential store is not one that standin follows.
                 true if path.is_symlink() && leads_to_policy(path, view) => {
                     return Err(Error::ReplaceableLink(path.to_owned()));
@@ -101,6 +116,21 @@ impl Volumes {
             let inside = self.mounts.iter_mut().filter(|(target, _)| target.starts_with(path));
             inside.for_each(|(_, volume)| volume.writable = false);
         }
+        Ok(())
+    }
+
+    /// An engine would make the mount points in it as root, and follow the links that it found.
+    fn add_home(&mut self, view: &View) -> Result<(), Error> {
+        let Some(home) = view.private_home() else { return Ok(()) };
+        let folder = fs::File::open(&home.folder).to("open the private home")?;
+        for (path, volume) in &self.mounts {
+            let is_outermost = !path.ancestors().skip(1).any(|it| self.mounts.contains_key(it));
+            if let Some(inside) = path.strip_prefix(&home.at).ok().filter(|_| is_outermost) {
+                make_place(folder.as_fd(), inside, volume.source.is_dir())
+                    .to(format!("make a place for {inside:?} in the private home"))?;
+            }
+        }
+        self.add(&home.at, &home.folder, true);
         Ok(())
     }
 

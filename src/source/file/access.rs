@@ -1,0 +1,61 @@
+//! The `files` block: what the sandbox can write, and what it sees of the home folder.
+
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::source::{Loader, Place, file::present};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map with `home`, `write` or `read`")]
+pub struct Files {
+    /// With `private`, the sandbox has a home folder of its own, which is kept for the project.
+    #[serde(default, deserialize_with = "present")]
+    home: Option<Home>,
+    /// The only paths that can be written, apart from temporary folders. `.` is the working folder.
+    #[serde(default, deserialize_with = "present")]
+    write: Option<Vec<String>>,
+    /// Paths that the private home shows, read-only, if they exist.
+    #[serde(default)]
+    read: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Home {
+    Private,
+}
+
+/// What all the `files` blocks add up to. A relative path starts at the working folder.
+#[derive(Debug, Clone, Default)]
+pub struct FileAccess {
+    pub private_home: bool,
+    /// With none, there is no boundary.
+    pub write: Option<Vec<PathBuf>>,
+    pub read: Vec<PathBuf>,
+}
+
+pub fn add(loader: &mut Loader<'_>, files: Files, place: &Place) {
+    let mut paths = |key, typed: Vec<String>| {
+        let mut paths = Vec::new();
+        for (typed, place) in place.items(key, typed) {
+            let typed = if typed.trim() == "~" { "~/" } else { typed.trim() };
+            let is_anothers = typed.starts_with('~') && !typed.starts_with("~/");
+            if typed.is_empty() || is_anothers || typed.contains('\0') {
+                let message =
+                    format!("{typed:?} is not a path: write one such as `.` or `~/notes`");
+                loader.draft.problems.error(&place, message);
+            }
+            paths.push(loader.resolve(Path::new(""), typed));
+        }
+        paths
+    };
+    let (write, read) = (files.write.map(|write| paths("write", write)), paths("read", files.read));
+    let access = &mut loader.draft.file_access;
+    access.private_home |= files.home.is_some();
+    access.read.extend(read);
+    if let Some(write) = write {
+        access.write.get_or_insert_default().extend(write);
+    }
+}
