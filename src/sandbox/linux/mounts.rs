@@ -65,6 +65,7 @@ pub fn build(view: &View, share: &Path) -> Result<Covers, Error> {
         let laid = match (layer, original) {
             (_, Some(original)) => attach_anew(original, path),
             (Layer::Link(target), _) => make_parents(path).and_then(|()| symlink(target, path)),
+            (Layer::Private, _) => fs::create_dir_all(path).and_then(|()| empty_folder(path)),
             (_, None) if path.is_dir() => empty_folder(path),
             (_, None) => workshop.cover(path, blank_for(path)),
         };
