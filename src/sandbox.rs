@@ -106,6 +106,9 @@ impl Confinement {
         job: Job,
         serve: impl FnOnce(Entrances) -> std::io::Result<()>,
     ) -> Result<Ending, Error> {
+        if self.shares_loopback() && job.view.boundary.is_set() {
+            return Err(view::BoundaryError::Unenforced.into());
+        }
         let (launcher, proxy) = match self {
             #[cfg(target_os = "linux")]
             Self::Namespaces => return linux::run_in_namespaces(job, serve).await,

@@ -27,7 +27,7 @@ pub use self::{
         MAX_FILE_SIZE, Place, Placed,
         problem::{Problem, Problems},
     },
-    file::service_name,
+    file::{FileAccess, service_name},
 };
 use crate::{
     compat::clearance::{self, variables::Reading},
@@ -112,6 +112,7 @@ pub struct Draft {
     pub credentials: Vec<Placed<Credential>>,
     pub allow_private: Vec<IpNet>,
     pub sandbox_env: BTreeMap<String, String>,
+    pub file_access: FileAccess,
     pub clearance: Option<clearance::Settings>,
     pub packages: packages::Packages,
     pub agent: Option<agent::Agent>,

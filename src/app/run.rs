@@ -118,7 +118,7 @@ async fn launch(
     control::serve(&proxy, &run.folder, mpsc::channel(1).0, allowances)?;
 
     let copies = tempfile::Builder::new().prefix("copies").tempdir_in(&run.folder)?;
-    let (mut job, lent) =
+    let (mut job, lent, review) =
         job::describe(args, &loaded, &share, &state, &proxy.tenant, copies.path())?;
     share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
     packages::give_settings(&loaded.draft.packages, &share, &mut job)?;
@@ -134,6 +134,7 @@ async fn launch(
     };
     let ending = confinement.run(job, serve).await;
     messages::restore();
+    review.iter().flat_map(|review| review.finish()).for_each(|text| tracing::warn!("{text}"));
     for error in lent.iter().filter_map(|settings| settings.save_changes().err()) {
         tracing::warn!("{error}");
     }

@@ -56,6 +56,9 @@ pub enum Error {
     #[error("an engine cannot mount {0:?}: rename it to have no comma, quote or control character")]
     Unmountable(PathBuf),
 
+    #[error(transparent)]
+    Boundary(#[from] super::view::BoundaryError),
+
     #[error(
         "the run was stopped: the hidden file {0:?} was replaced, and the command may have seen the \
          new one. Start it again"

@@ -2,13 +2,20 @@
 //! plain value, worked out before the start, and every kind of confinement only enforces it.
 
 mod agents;
+mod boundary;
 mod copies;
 mod dotenv;
+mod home;
+mod host_git;
 mod project;
+mod repositories;
+mod review;
 mod settings;
 mod shells;
 mod ssh;
 mod stores;
+mod survey;
+mod toolchains;
 mod trail;
 
 use std::{
@@ -23,8 +30,15 @@ use std::{
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-pub use self::{agents::Lent, copies::Copier, project::Project};
-pub(super) use self::{stores::blank_for, trail::Trail};
+pub use self::{
+    agents::Lent,
+    boundary::{BoundaryError, FileOptions},
+    copies::Copier,
+    home::PrivateHome,
+    project::Project,
+    review::Review,
+};
+pub(super) use self::{home::make_place, stores::blank_for, trail::Trail};
 use super::Error;
 use crate::environment::Environment;
 
@@ -61,6 +75,7 @@ pub struct View {
     /// The symbolic links that lead to the hidden and read-only paths. Replacing one would change
     /// what standin reads next.
     pub(super) links: BTreeSet<PathBuf>,
+    pub(super) boundary: boundary::Boundary,
     /// The sandbox's ports that can be reached on the host's loopback.
     pub(super) published: BTreeSet<u16>,
     /// The ports of the host's loopback that are the sandbox's too from its start.
@@ -138,13 +153,15 @@ impl View {
 
     /// Whether a container, which has only the working folder and what is shown, has this path.
     pub fn is_in_container(&self, path: &Path) -> bool {
-        self.shown.iter().chain([&self.working]).any(|folder| path.starts_with(folder))
+        let mut mounted = self.shown.iter().chain([&self.working]).chain(self.boundary.paths());
+        mounted.any(|folder| path.starts_with(folder))
     }
 
     /// The hidden path that covers this one, unless a shown path comes between them.
     pub(super) fn hidden_by<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let decides = |path: &&Path| self.hidden.contains(*path) || self.shown.contains(*path);
-        path.ancestors().find(decides).filter(|path| self.hidden.contains(*path))
+        let hidden = path.ancestors().find(decides).filter(|path| self.hidden.contains(*path));
+        hidden.or_else(|| self.concealed_by(path))
     }
 
     /// The folders and links that must keep their names. If one were moved, the next run would
@@ -152,7 +169,8 @@ impl View {
     pub(super) fn pinned(&self) -> BTreeSet<&Path> {
         let guarded = self.hidden.iter().chain(&self.read_only).filter(|path| path.exists());
         let folders = guarded.filter_map(|path| path.parent());
-        let ends = folders.chain(self.links.iter().map(PathBuf::as_path));
+        let ends =
+            folders.chain(self.links.iter().chain(&self.boundary.pinned).map(PathBuf::as_path));
         // A path such as /dev/stdin leads through /proc, where nothing can be renamed.
         let is_movable = |path: &&Path| path.parent().is_some() && !path.starts_with("/proc");
         ends.flat_map(Path::ancestors).filter(is_movable).collect()

@@ -1,5 +1,6 @@
 //! Reads a standin policy file.
 
+mod access;
 mod agent;
 mod credential;
 mod salvage;
@@ -10,7 +11,7 @@ use std::{path::Path, sync::Arc};
 use ipnet::IpNet;
 use serde_yaml::Value;
 
-pub use self::credential::service_name;
+pub use self::{access::FileAccess, credential::service_name};
 pub(super) use self::{
     credential::{check_inject, header_format, header_name},
     shape::{Text, present},
@@ -72,6 +73,9 @@ pub(super) fn read(
     for (name, Text(value)) in file.sandbox_env.unwrap_or_default() {
         let place = root.key("sandbox_env").key(&name);
         loader.set_sandbox_variable(name, value, &place);
+    }
+    if let Some(files) = file.files {
+        access::add(loader, files, &root.key("files"));
     }
     for (entry, place) in root.items("credentials", file.credentials.unwrap_or_default()) {
         services.extend(credential::add(loader, entry.0, &place, folder));

@@ -1,5 +1,6 @@
 //! `standin run` in namespaces of its own, as root and as an ordinary user.
 
+pub mod boundary;
 mod copies;
 pub mod files;
 mod git;

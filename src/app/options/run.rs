@@ -63,6 +63,8 @@ pub struct RunOptions {
     #[command(flatten)]
     pub ssh: sandbox::ssh::Options,
     #[command(flatten)]
+    pub files: sandbox::view::FileOptions,
+    #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
     pub proxy: ProxyOptions,

@@ -18,7 +18,7 @@ use crate::{
         Job,
         share::Share,
         variables::Variables,
-        view::{Copier, Lent, Named, View},
+        view::{Copier, Lent, Named, Review, View},
     },
     state::State,
     tenant::Tenant,
@@ -33,19 +33,21 @@ pub fn describe(
     state: &State,
     tenant: &Arc<Tenant>,
     copies: &Path,
-) -> Result<(Job, Vec<Lent>), Failure> {
+) -> Result<(Job, Vec<Lent>, Option<Review>), Failure> {
     let (policy, vault) = (&loaded.generation.policy, &loaded.generation.vault);
     let host = environment::all();
     let working = std::env::current_dir()
         .map_err(|error| Failure::new(format!("cannot use the working folder: {error}")))?;
     let mut view = View::resolve(&named_paths(args, loaded, state, &host), working, &host)?;
+    view.bound((&args.files, &loaded.draft.file_access), state.path(), &host)?;
 
     let ours = share.write_variables(policy, vault.placeholders())?;
     let ours = ours.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
     let has_secret = |value: &[u8]| vault.has_secret_in(value);
     let sources = loaded.draft.secret_variables.iter().cloned().chain(file_variables(loaded));
     let sources: Vec<_> = sources.collect();
-    let variables = Variables::sort(host.clone(), ours, &sources, has_secret, &args.env)?;
+    let mut variables = Variables::sort(host.clone(), ours, &sources, has_secret, &args.env)?;
+    view.move_home(&mut variables, args.has_image());
     if !variables.withheld.is_empty() {
         let names = variables.withheld.join(OsStr::new(", "));
         let names = Printable(&names.to_string_lossy()).to_string();
@@ -57,11 +59,12 @@ pub fn describe(
     let credentials = 0..policy.spec().credentials.len();
     let placeholders = credentials.map(|position| vault.placeholders().text(position)).collect();
     let given = &variables.given;
-    let copier =
+    let mut copier =
         Copier { view: &mut view, folder: copies, vault, placeholders, host: &host, given };
+    let (program, arguments) = args.command.split_first().expect("clap requires a command");
+    let review = copier.furnish_boundary(program, args.has_image())?;
     let lent = make_copies(args, loaded, copier)?;
 
-    let (program, arguments) = args.command.split_first().expect("clap requires a command");
     let tenant = tenant.clone();
     let job = Job {
         program: program.clone(),
@@ -71,7 +74,7 @@ pub fn describe(
         share: share.folder.clone(),
         expiry: Box::pin(async move { tenant.expired().await }),
     };
-    Ok((job, lent))
+    Ok((job, lent, review))
 }
 
 fn make_copies(
@@ -84,7 +87,9 @@ fn make_copies(
         return Ok(lent);
     }
     if !args.has_image() {
-        lent = copier.sign_agents_in(&args.command)?;
+        if copier.view.private_home().is_none() {
+            lent = copier.sign_agents_in(&args.command)?;
+        }
         copier.own_ssh_settings()?;
     }
     copier.strip_tokens()?;

@@ -31,6 +31,8 @@ pub struct File {
     pub allow_private: Option<Vec<String>>,
     /// Variables for the sandbox. Never put a secret here.
     pub sandbox_env: Option<BTreeMap<String, Text>>,
+    /// What the sandbox can write, and what it sees of the home folder.
+    pub files: Option<super::access::Files>,
     /// Secrets, and where each may be sent.
     pub credentials: Option<Vec<Unread<Credential>>>,
     /// Makes the file a profile, which `standin agent` can run.
