@@ -146,7 +146,7 @@ impl Audience {
             list.add(&kept)?;
         }
         if called.is_empty() {
-            told.notes.push(format!("no sandbox is running in {place}"));
+            told.notes.push(format!("no sandbox is running in {root}"));
             let others = self.far.iter().filter_map(|run| run.owner.as_ref());
             told.notes
                 .extend(others.map(|other| format!("one runs in {}", Printable(&other.root))));
