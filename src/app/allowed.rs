@@ -16,12 +16,18 @@ use super::{
     Failure,
     options::{Folder, RunOptions},
 };
-use crate::{state::State, tenant::Tenant};
+use crate::{
+    sandbox::{Ports, Publication},
+    state::State,
+    tenant::Tenant,
+};
 
 pub const DEFAULT_NAME: &str = "default";
 
 pub struct Allowances {
     tenant: Arc<Tenant>,
+    /// Under `serve`, the sandbox's network is not ours.
+    ports: Option<Ports>,
     list: Mutex<Vec<Allowed>>,
 }
 
@@ -34,17 +40,19 @@ impl Allowances {
             None => String::new(),
         };
         tenant.reporter.alerts.options.get_or_init(|| options);
-        Self { tenant: tenant.clone(), list: Mutex::default() }
+        Self { tenant: tenant.clone(), ports: None, list: Mutex::default() }
     }
 
     /// Makes the run known as its project's. Under `agent`, it starts with what is remembered.
     pub async fn of_run(
         tenant: &Arc<Tenant>,
+        ports: &Ports,
         args: &RunOptions,
         state: &State,
         run_folder: &Path,
     ) -> Result<Self, Failure> {
-        let allowances = Self::new(tenant, &args.folder, state);
+        let allowances =
+            Self { ports: Some(ports.clone()), ..Self::new(tenant, &args.folder, state) };
         let owner = Owner::of_working_folder(args.selection.agent.is_some())?;
         owner.mark(run_folder)?;
         if owner.remembers {
@@ -103,6 +111,11 @@ impl Allowances {
                 && unwanted.iter().any(|it| it.has_subject_of(&known.allowance))
         };
         let removed: Vec<_> = list.extract_if(.., goes).collect();
+        for Allowed { allowance, .. } in &removed {
+            if !list.iter().any(|kept| kept.allowance.has_subject_of(allowance)) {
+                self.close(allowance);
+            }
+        }
         if !removed.is_empty() {
             self.enforce(&list);
         }
@@ -113,7 +126,24 @@ impl Allowances {
         if let Some(rule) = allowance.rule()? {
             self.tenant.generation().check_addition(&rule).map_err(|why| why.to_string())?;
         }
-        Ok(())
+        let ports = self
+            .ports
+            .as_ref()
+            .ok_or("`serve` does not run the sandbox, so open the port with whatever does");
+        let opened = match *allowance {
+            Allowance::Host { .. } => Ok(()),
+            Allowance::Forward(port) => ports?.forward(port).await,
+            Allowance::Publish { host, sandbox } => ports?.publish(Publication { host, sandbox }),
+        };
+        opened.map_err(|error| error.to_string())
+    }
+
+    fn close(&self, allowance: &Allowance) {
+        match (allowance, &self.ports) {
+            (Allowance::Forward(port), Some(ports)) => _ = ports.unforward(*port),
+            (Allowance::Publish { host, .. }, Some(ports)) => _ = ports.unpublish(*host),
+            _ => {}
+        }
     }
 
     fn enforce(&self, list: &[Allowed]) {

@@ -10,6 +10,7 @@ use crate::{
     app::{Failure, Outcome, allowed::allowance::Allowance, options::Folder},
     environment,
     policy::Passage,
+    sandbox::{Publication, parse_port},
 };
 
 #[derive(clap::Args)]
@@ -27,6 +28,14 @@ pub struct Args {
     #[arg(long, requires = "hosts", conflicts_with = "read_only")]
     tunnel: bool,
 
+    /// Make this port of the host's loopback the sandbox's too
+    #[arg(long, value_name = "PORT", value_parser = parse_port, group = "what")]
+    forward: Vec<u16>,
+
+    /// Offer the sandbox's server on this port of the host's loopback
+    #[arg(long, value_name = "PORT|HOST:SANDBOX", group = "what")]
+    publish: Vec<Publication>,
+
     /// For `standin agent` in every project, and not only this one
     #[arg(long)]
     everywhere: bool,
@@ -36,7 +45,7 @@ pub struct Args {
     remove: bool,
 
     /// List what this command has allowed for this project
-    #[arg(long, group = "what", conflicts_with_all = ["hosts", "remove"])]
+    #[arg(long, group = "what", conflicts_with_all = ["hosts", "forward", "publish", "remove"])]
     list: bool,
 
     #[command(flatten)]
@@ -71,7 +80,13 @@ impl Args {
             _ => Passage::Http,
         };
         let hosts = self.hosts.iter().map(|host| Allowance::host(host, passage));
-        hosts.collect::<Result<_, _>>().map_err(Failure::new)
+        let mut all = hosts.collect::<Result<Vec<_>, _>>().map_err(Failure::new)?;
+        all.extend(self.forward.iter().copied().map(Allowance::Forward));
+        let published = self.publish.iter();
+        all.extend(
+            published.map(|&Publication { host, sandbox }| Allowance::Publish { host, sandbox }),
+        );
+        Ok(all)
     }
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     policy::{Effect, HOST_LOOPBACK, HostPattern, Methods, Passage, Ports, Rule, Scope},
+    sandbox::Publication,
     terminal::Printable,
 };
 
@@ -72,8 +73,9 @@ impl fmt::Display for Allowance {
                 write!(f, "{}{how}", Printable(pattern))
             }
             Self::Forward(port) => write!(f, "--forward {port}"),
-            Self::Publish { host, sandbox } if host == sandbox => write!(f, "--publish {host}"),
-            Self::Publish { host, sandbox } => write!(f, "--publish {host}:{sandbox}"),
+            &Self::Publish { host, sandbox } => {
+                write!(f, "--publish {}", Publication { host, sandbox })
+            }
         }
     }
 }

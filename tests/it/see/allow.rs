@@ -35,6 +35,7 @@ async fn a_host_is_allowed_at_once_outlasts_a_reload_and_can_be_taken_back() {
     assert_eq!(client.send(get("/")).await.status, 403);
     assert!(scene.allow("--remove unread.example").await.failure(1).contains("is not in"));
     assert_eq!(scene.send("GET unread.example/").await, 200);
+    assert!(scene.allow("--forward 5432").await.failure(1).contains("does not run the sandbox"));
 }
 
 #[tokio::test]
@@ -105,6 +106,7 @@ async fn bad_input_is_refused_with_its_fix_and_nothing_is_kept() {
         (&["a.example", "https://docs.example/guide"][..], "write `docs.example`"),
         (&["db.example", "--tunnel"], "name its port"),
         (&["a.example:0"], "1 to 65535"),
+        (&["--forward", "70000"], "65535"),
         (&["--remove"], "required"),
     ] {
         let said = scratch.run(&[&["allow"], words].concat()).await.failure(2);

@@ -2,10 +2,13 @@
 
 use std::io::Write;
 
-use crate::run::{
-    machine::{Machine, Running, User},
-    screen::Screen,
-    upstream::Upstream,
+use crate::{
+    harness::{Origin, Speaks},
+    run::{
+        machine::{Machine, Running, User, eventually, free_port},
+        screen::Screen,
+        upstream::Upstream,
+    },
 };
 
 /// Runs each line that it is sent.
@@ -81,6 +84,46 @@ async fn agent_remembers_for_the_project_or_everywhere_and_run_does_not() {
     assert_eq!([reach(&mut here), reach(&mut other)], [[false, true, false], [false; 3]]);
     let listed = machine.bare("standin allow --list").success();
     assert!(listed.lines().count() == 2 && listed.contains("live.example"), "{listed}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ports_are_opened_remembered_and_closed() {
+    let (machine, upstream) = (Machine::new(User::Ordinary), Upstream::start().await);
+    let (service, published) = (Origin::start(Speaks::Plain).await, free_port());
+    let get = |port| format!("curl -so /dev/null -w '%{{http_code}}\\n' http://127.0.0.1:{port}");
+    let start = || {
+        let mut session = Session::start(&machine, &upstream, ".", AGENT);
+        session.ask("python3 -m http.server -b 127.0.0.1 8000 >/dev/null 2>&1 & echo");
+        eventually("the server answers", || session.ask(&get(8000)) == "200");
+        session
+    };
+    let are_open = |session: &mut Session| {
+        [session.ask(&get(service.port)) == "200", machine.bare(&get(published)).stdout == "200\n"]
+    };
+    let ports = format!("--forward {} --publish {published}:8000", service.port);
+    let mut session = start();
+    assert_eq!(are_open(&mut session), [false; 2]);
+    machine.bare(&format!("standin allow {ports}")).success();
+    assert_eq!(are_open(&mut session), [true; 2]);
+    let taken = machine.bare(&format!("standin allow --publish {}", service.port)).failure(1);
+    assert!(taken.contains("cannot allow --publish"), "{taken}");
+    assert_eq!(machine.bare("standin allow --list").success().lines().count(), 3);
+
+    drop(session);
+    let mut session = start();
+    assert_eq!(are_open(&mut session), [true; 2]);
+    machine.bare(&format!("standin allow --remove {ports}")).success();
+    assert_eq!(are_open(&mut session), [false; 2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_direct_dial_passes_once_its_tunnel_is_allowed() {
+    let (machine, upstream) = (Machine::new(User::Ordinary), Upstream::start().await);
+    let mut session = Session::start(&machine, &upstream, ".", RUN);
+    let dial = "curl --noproxy '*' -kso /dev/null -w '%{http_code}\\n' https://db.example:5432";
+    assert_ne!(session.ask(dial), "401");
+    machine.bare("standin allow db.example:5432 --tunnel").success();
+    assert_eq!(session.ask(dial), "401");
 }
 
 #[tokio::test(flavor = "multi_thread")]
