@@ -1,11 +1,11 @@
 //! The control socket, in the private state folder: one JSON command and one JSON reply a connection.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, Permissions},
     io::{self, Write},
     net::Shutdown,
-    os::{fd::AsRawFd, unix::fs::PermissionsExt},
-    path::{Path, PathBuf},
+    os::unix::fs::PermissionsExt,
+    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -63,17 +63,6 @@ pub enum Reply {
 /// Asks whoever owns the policy's files to read them again, and to say how it went.
 pub type ReloadRequest = oneshot::Sender<Result<Vec<String>, String>>;
 
-/// Calls `using` with a path to the folder's socket. A socket's path has about 100 bytes at most,
-/// which Linux lets us stay under by naming the folder through a descriptor.
-fn with_socket_path<T>(
-    folder: &Path,
-    using: impl FnOnce(PathBuf) -> io::Result<T>,
-) -> io::Result<T> {
-    let handle = File::open(folder)?;
-    let short = PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
-    using(if cfg!(target_os = "linux") { &short } else { folder }.join(CONTROL_SOCKET))
-}
-
 /// The caller must be the only proxy that uses `folder`.
 pub fn serve(
     proxy: &Arc<Proxy>,
@@ -81,7 +70,7 @@ pub fn serve(
     reloads: mpsc::Sender<ReloadRequest>,
     allowances: Allowances,
 ) -> io::Result<()> {
-    let listener = with_socket_path(folder, |path| {
+    let listener = disk::with_short_path(folder, CONTROL_SOCKET, |path| {
         let _ = fs::remove_file(&path);
         let listener = UnixListener::bind(&path)?;
         fs::set_permissions(path, Permissions::from_mode(disk::PRIVATE)).map(|()| listener)
@@ -137,12 +126,13 @@ async fn obey(
 
 /// Whether a proxy uses `folder`, even a suspended one.
 pub fn is_listening(folder: &Path) -> bool {
-    with_socket_path(folder, std::os::unix::net::UnixStream::connect).is_ok()
+    disk::with_short_path(folder, CONTROL_SOCKET, std::os::unix::net::UnixStream::connect).is_ok()
 }
 
 /// Sends a command to the proxy that uses `folder`. It blocks.
 pub fn call(folder: &Path, command: &Command) -> io::Result<Reply> {
-    let mut stream = with_socket_path(folder, std::os::unix::net::UnixStream::connect)?;
+    let mut stream =
+        disk::with_short_path(folder, CONTROL_SOCKET, std::os::unix::net::UnixStream::connect)?;
     stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
     stream.write_all(&serde_json::to_vec(command)?)?;
     stream.shutdown(Shutdown::Write)?;
