@@ -110,10 +110,10 @@ async fn launch(
         token_folder: state.tokens(),
         listeners: confinement.shares_loopback().then_some(address).into_iter().collect(),
     })?;
-    let allowances = Allowances::of_run(&proxy.tenant, args, &state, &run.folder).await?;
     let inner_port = (!confinement.shares_loopback()).then_some(address.port());
     let ports = Ports::new(inner_port, args.proxy.metrics.map(|metrics| metrics.port()));
     args.ports.open(&ports).await?;
+    let allowances = Allowances::of_run(&proxy.tenant, &ports, args, &state, &run.folder).await?;
     // Nobody takes reloads: what the sandbox is given and denied was fixed at its start.
     control::serve(&proxy, &run.folder, mpsc::channel(1).0, allowances)?;
 
