@@ -1,5 +1,7 @@
 //! What does get out of the sandbox and into it, and what is said afterwards.
 
+mod containers;
+mod databases;
 mod direct;
 
 use std::{io::Read, net::TcpStream};

@@ -12,7 +12,7 @@ use crate::{
     run::machine::{Machine, Running, User, as_both_users, free_port},
 };
 
-const HOST: &str = "host.standin.internal";
+pub const HOST: &str = "host.standin.internal";
 /// Prints, for each `host:port`, the server's greeting or the name of the error.
 const DIAL: &str = "import socket, sys
 for target in sys.argv[1:]:
@@ -23,8 +23,8 @@ for target in sys.argv[1:]:
 ";
 
 /// A server that speaks first.
-fn greeter(address: &str, greeting: &'static str) -> u16 {
-    let listener = TcpListener::bind(address).unwrap();
+pub fn greeter(greeting: &'static str) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || {
         listener.incoming().flatten().for_each(|mut client| _ = client.write(greeting.as_bytes()));
@@ -32,7 +32,7 @@ fn greeter(address: &str, greeting: &'static str) -> u16 {
     port
 }
 
-fn allow_tunnels(machine: &Machine, targets: &[&str]) {
+pub fn allow_tunnels(machine: &Machine, targets: &[&str]) {
     let entries = targets.iter().map(|target| format!("{{ host: '{target}', tunnel: true }}"));
     let entries = entries.collect::<Vec<_>>().join(", ");
     machine
@@ -41,7 +41,7 @@ fn allow_tunnels(machine: &Machine, targets: &[&str]) {
 }
 
 /// The host, port and reason of each line of the audit log.
-fn logged(machine: &Machine) -> Vec<String> {
+pub fn logged(machine: &Machine) -> Vec<String> {
     let log = fs::read_to_string(machine.path("../audit.jsonl")).unwrap();
     let lines = log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let mut lines: Vec<_> = lines
@@ -56,7 +56,7 @@ fn logged(machine: &Machine) -> Vec<String> {
 
 #[test]
 fn a_tunnel_is_reached_by_name_and_port_and_other_dials_are_refused_and_logged() {
-    let port = greeter("127.0.0.1:0", "hello");
+    let port = greeter("hello");
     let (allowed, other) = (format!("{HOST}:{port}"), format!("db.invalid:{port}"));
     as_both_users(|machine| {
         allow_tunnels(&machine, &[&allowed]);
@@ -74,8 +74,20 @@ fn a_tunnel_is_reached_by_name_and_port_and_other_dials_are_refused_and_logged()
 }
 
 #[test]
+fn a_tunnel_that_is_allowed_meanwhile_is_reached_at_once() {
+    let (machine, target) = (Machine::new(User::Ordinary), format!("{HOST}:{}", greeter("hello")));
+    machine.write("dial.py", DIAL);
+    let script = format!("python3 dial.py {target}; read _; python3 dial.py {target}");
+    let mut run = Running::start(&mut machine.standin_run(&[], &["sh", "-c", &script]));
+    assert_eq!(run.line(), "ConnectionRefusedError");
+    machine.bare(&format!("standin allow --tunnel {target}")).success();
+    run.proceed();
+    assert_eq!(run.line(), "hello");
+}
+
+#[test]
 fn a_server_in_the_sandbox_can_have_the_same_port_before_or_after_a_dial() {
-    let port = greeter("127.0.0.1:0", "outer");
+    let port = greeter("outer");
     let machine = Machine::new(User::Ordinary);
     allow_tunnels(&machine, &[&format!("{HOST}:{port}")]);
     let script = format!(
@@ -121,7 +133,7 @@ print(client.getresponse().status)'";
 
 #[test]
 fn a_forwarded_port_is_judged_and_logged_as_a_tunnel_to_the_host() {
-    let [port, other] = ["one", "two"].map(|greeting| greeter("127.0.0.1:0", greeting).to_string());
+    let [port, other] = ["one", "two"].map(|greeting| greeter(greeting).to_string());
     as_both_users(|machine| {
         machine.write("dial.py", DIAL);
         let script = format!("python3 dial.py localhost:{port} 127.0.0.1:{port} localhost:{other}");
@@ -147,7 +159,7 @@ fn a_published_port_can_be_another_on_the_host() {
 server = socket.create_server(('127.0.0.1', 3000))
 print('ready', flush=True)
 server.accept()[0].sendall(b'inner')
-input()";
+server.accept()";
     let (machine, port) = (Machine::new(User::Ordinary), free_port());
     let flags = ["--publish", &format!("{port}:3000")];
     let mut run = Running::start(&mut machine.standin_run(&flags, &["python3", "-c", server]));
