@@ -203,7 +203,7 @@ impl View {
         }
     }
 
-    fn add_readable(&mut self, path: PathBuf) {
+    pub(super) fn add_readable(&mut self, path: PathBuf) {
         if !self.boundary.writable.iter().any(|outer| path.starts_with(outer)) {
             self.boundary.readable.insert(path);
         }

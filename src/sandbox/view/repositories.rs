@@ -33,13 +33,13 @@ use crate::sandbox::error::{Attempt, Error};
 const SETTINGS_FOLDER: &str = "/run/standin-git";
 /// All that a private home has of the person's git settings.
 const IDENTITY: [&str; 2] = ["name", "email"];
+/// Where the settings are read-only, these let `switch` and `push` do without saving any.
+const WITHOUT_TRACKING: &str = "[branch]\n\tautoSetupMerge = false\n[push]\n\tdefault = current\n";
 
 struct Coverer<'a, 'b> {
     copier: &'a mut Copier<'b>,
     /// Holds the copies of the settings. A container has none.
     room: Option<PathBuf>,
-    /// The working folder's own git folder.
-    own: Option<PathBuf>,
     covered: BTreeSet<PathBuf>,
     copies: Vec<SettingsCopy>,
 }
@@ -59,10 +59,10 @@ impl Copier<'_> {
         let project = Project::of(&self.view.working, self.host);
         let own = project.git.as_ref().and_then(|_| git_folder_of(&project.top));
         let git = HostGit::find(self.view, self.host);
-        let read_settings = |folder| git.in_force(folder).to("read git's settings");
-        let settings = read_settings(own.as_deref())?;
+        let settings = git.in_force(own.as_deref()).to("read git's settings")?;
         if let Some(home) = self.view.private_home() {
-            home.seed(Path::new(".gitconfig"), identity(&settings).as_bytes())?;
+            let text = identity(&settings) + if in_container { WITHOUT_TRACKING } else { "" };
+            home.seed(Path::new(".gitconfig"), text.as_bytes())?;
         }
         let mut room = None;
         if !in_container {
@@ -74,7 +74,7 @@ impl Copier<'_> {
 
         let before = Survey::quick(self.view);
         let (covered, copies) = (BTreeSet::new(), Vec::new());
-        let mut coverer = Coverer { copier: self, room, own: own.clone(), covered, copies };
+        let mut coverer = Coverer { copier: self, room, covered, copies };
         coverer.cover_named_by(&settings, &project.top)?;
         let personal: Vec<_> = settings.into_iter().filter(|setting| !setting.is_local).collect();
         for tree in before.work_trees.iter().chain([&project.top]) {
@@ -85,7 +85,8 @@ impl Copier<'_> {
             if *tree != project.top {
                 match may_name_files(&folder) || may_name_files(shared) {
                     true => {
-                        let settings = git.in_force(Some(&folder)).to("read git's settings")?;
+                        // Git runs nothing in a repository whose settings it cannot read.
+                        let settings = git.in_force(Some(&folder)).unwrap_or_default();
                         coverer.cover_named_by(&settings, tree)?;
                     }
                     false => coverer.cover_named_by(&personal, tree)?,
@@ -128,18 +129,18 @@ impl Coverer<'_, '_> {
 
         for linked in worktrees_of(&folder) {
             // One whose files have gone can be pruned, and is looked over after the run.
-            let Some(entry) = path_in(&linked.join("gitdir"), "").filter(|it| it.exists()) else {
+            let Some(entry) = path_in(&linked.join("gitdir"), "").filter(|entry| {
+                entry.ends_with(".git") && path_in(entry, "gitdir:").as_ref() == Some(&linked)
+            }) else {
                 continue;
             };
-            if self.own.as_ref() == Some(&linked) || self.copier.view.may_write(&entry) {
-                self.freeze(&entry)?;
-                self.freeze(&linked.join("gitdir"))?;
-                self.cover_git_folder(&linked)?;
-            } else {
-                // Its files may be out of sight, and git would then prune it.
-                self.freeze(&linked)?;
-                self.covered.insert(linked);
+            // Git would prune a worktree whose `.git` it cannot see.
+            if self.copier.view.hidden_by(&entry) == self.copier.view.concealed_by(&entry) {
+                self.copier.view.add_readable(entry.clone());
             }
+            self.freeze(&entry)?;
+            self.freeze(&linked.join("gitdir"))?;
+            self.cover_git_folder(&linked)?;
         }
         submodules_of(&folder).iter().try_for_each(|module| self.cover_git_folder(module))
     }

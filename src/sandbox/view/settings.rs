@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use crate::sandbox::variables::setting_looks_secret;
+
 /// A setting whose name ends in one of these, in any case, holds a secret.
 const SECRET_ENDINGS: &[&str] = &[
     "_auth",
@@ -85,23 +87,24 @@ pub fn without_tokens(text: &str, is_harmless: impl Fn(&str) -> bool) -> Strippe
     Stripped { text: kept, had_tokens }
 }
 
-/// Keeps these tables of a TOML file, without their comments or any line that may hold a token.
-pub fn only_tables(text: &str, tables: &[&str]) -> String {
-    let mut is_wanted = false;
-    let mut kept = String::new();
-    for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
-        let line = line.split(" #").next().unwrap_or_default();
-        if let Some(heading) = line.strip_prefix('[') {
-            let table = heading.split(['.', ']']).next().unwrap_or_default();
-            is_wanted = tables.contains(&table.trim());
+/// Keeps these tables of a TOML file, without any setting that may hold a token.
+pub fn only_tables(text: &str, tables: &[&str]) -> Option<String> {
+    let mut all: toml::Table = text.trim_start_matches('\u{feff}').parse().ok()?;
+    all.retain(|name, value| tables.contains(&name) && drop_tokens(value));
+    toml::to_string(&all).ok()
+}
+
+/// Whether what is left of the value can be shown.
+fn drop_tokens(value: &mut toml::Value) -> bool {
+    match value {
+        toml::Value::Table(table) => {
+            table.retain(|name, value| !(value.is_str() && is_secret(name)) && drop_tokens(value));
         }
-        // Each field of an inline table is a setting of its own.
-        let has_token = line.split([',', '{']).any(|it| without_tokens(it, |_| false).had_tokens);
-        if is_wanted && !has_token && !line.starts_with('#') {
-            kept.extend([line, "\n"]);
-        }
+        toml::Value::Array(items) => items.retain_mut(drop_tokens),
+        toml::Value::String(text) => return !setting_looks_secret("", text),
+        _ => {}
     }
-    kept
+    true
 }
 
 fn is_secret(name: &str) -> bool {
@@ -115,10 +118,10 @@ mod tests {
 
     #[test]
     fn only_the_named_tables_stay_and_no_token_in_them() {
-        let text = "\u{feff}[tools]\r\ngo = [\n\"1\",\n] # SECRET\n# SECRET\n[env]\nA = \"SECRET\"\n\
-            [registries.a]\ntoken = \"SECRET\"\nb = { c = 1, token = \"SECRET\" }\nd = 1\n";
-        let kept = only_tables(text, &["registries", "tools"]);
-        assert_eq!(kept, "[tools]\ngo = [\n\"1\",\n]\n[registries.a]\nd = 1\n");
+        let text = "\u{feff}[tools]\r\ngo = '1' # SECRET\n[env]\nA = 'SECRET'\n[registries]\n\
+            a = { index = 'kept', token = 'SECRET', mirror = 'https://me:SECRET@a.example' }\n";
+        let kept = only_tables(text, &["registries", "tools"]).unwrap();
+        assert_eq!(kept, "[registries.a]\nindex = \"kept\"\n\n[tools]\ngo = \"1\"\n");
     }
 
     #[test]

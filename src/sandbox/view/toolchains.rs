@@ -38,7 +38,8 @@ const BINS: &[&str] = &[".bun/bin", ".cargo/bin", ".deno/bin", ".local/bin", "go
 /// Where `pip install --user` puts the code of the programs in `.local/bin`.
 const USER_PACKAGES: &str = ".local/lib";
 /// These are shown wherever in the home folder `PATH` finds them, as the command is.
-const PROGRAMS: &[&str] = &["bun", "cargo", "deno", "go", "mise", "node", "npm", "python3", "uv"];
+const PROGRAMS: &[&str] =
+    &["bun", "cargo", "deno", "go", "mise", "node", "npm", "python", "python3", "uv", "uvx"];
 /// Where in an installation a registry's token can be. `*` is each entry of a folder.
 const CREDENTIALS: &[&str] = &[
     "*/pip.conf",
@@ -113,10 +114,10 @@ impl Copier<'_> {
                 view.reveal_program(&link, &home);
             }
         }
-        for name in PROGRAMS.iter().map(OsStr::new).chain([program]) {
-            let is_path = name.as_encoded_bytes().contains(&b'/');
-            let found = if is_path { Some(name.into()) } else { on_path(name, host).next() };
-            found.inspect(|program| view.reveal_program(program, &home));
+        let names = PROGRAMS.iter().map(OsStr::new).chain([program]);
+        let by_path = program.as_encoded_bytes().contains(&b'/').then(|| program.into());
+        for found in names.flat_map(|name| on_path(name, host)).chain(by_path) {
+            view.reveal_program(&found, &home);
         }
 
         for (name, tables) in SETTINGS {
@@ -125,7 +126,7 @@ impl Copier<'_> {
             let text = self.vault.with_placeholders(&text);
             let kept = settings::only_tables(&String::from_utf8_lossy(&text), tables);
             let at = home.join(name);
-            if self.view.hidden_by(&at) == Some(&home) {
+            if let Some(kept) = kept.filter(|_| self.view.hidden_by(&at) == Some(&home)) {
                 let copy = self.write_copy(&at, kept.as_bytes())?;
                 self.view.boundary.added.insert(at, copy);
             }
@@ -169,7 +170,11 @@ impl View {
 
     /// Shows a program with the files that it needs around it.
     fn reveal_program(&mut self, program: &Path, home: &Path) {
-        let was_concealed = self.concealed_by(&self.follow(program).end).is_some();
+        let real = self.follow(program).end;
+        if !real.is_file() {
+            return;
+        }
+        let was_concealed = self.concealed_by(&real).is_some();
         let Some(real) = self.reveal(program).filter(|_| was_concealed) else { return };
         let prefix = real.parent().filter(|bin| bin.ends_with("bin")).and_then(Path::parent);
         let packages = real.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
@@ -180,7 +185,12 @@ impl View {
                 self.reveal_program(&prefix.join("bin/python"), home);
             }
             (_, Some(prefix)) => PARTS.iter().for_each(|part| _ = self.reveal(&prefix.join(part))),
-            _ => {}
+            _ => {
+                // An installer's `versions/1.2/program` has its files beside it.
+                let is_version =
+                    |it: &&Path| it.parent().is_some_and(|all| all.ends_with("versions"));
+                real.parent().filter(is_version).inspect(|version| _ = self.reveal(version));
+            }
         }
     }
 }

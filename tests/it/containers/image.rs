@@ -10,6 +10,7 @@ use rustix::process::Signal;
 
 use super::engine::{BUSYBOX, Engine, Kind, PROXY_PASSWORD, import, set_proxies};
 use crate::run::{
+    boundary::{BOTH, git::make_repository},
     files::keep_secret_in,
     machine::{KEY, Machine, Running, User, eventually, free_port, ran},
     screen::Screen,
@@ -211,4 +212,31 @@ fn a_dotenv_file_shows_the_placeholder_and_a_replaced_hidden_file_stops_the_run(
         machine.bare("echo new >next && mv next notes").success();
         assert_eq!(run.child.wait().unwrap().code(), Some(125));
     });
+}
+
+#[test]
+#[ignore = "needs Podman and Docker: run .ci/containers"]
+fn a_worktree_has_its_git_folder_and_a_private_home_and_nothing_can_be_planted() {
+    for (kind, client) in [(Kind::Podman(User::Ordinary), "podman"), (Kind::Docker, "docker")] {
+        let Engine { machine, .. } = &Engine::start(kind);
+        import(machine, "localhost/git", &["/usr/bin/git", "/usr/bin/git-receive-pack"]);
+        make_repository(machine);
+        let run = |folder: &str, script: &str| {
+            let flags = format!("{} --image localhost/git --engine {client}", BOTH.join(" "));
+            machine.bare(&format!(
+                "cd {folder}; standin run --allow a.example {flags} -- sh -ec '{script}'"
+            ))
+        };
+        let work =
+            "echo kept > ~/note; echo 2 > code; git commit -qam two; git push -qu origin topic";
+        run("../topic", work).success();
+        let plant = "cat ~/note; test ! -e ~/me; git -C lib commit -qm inner --allow-empty
+            for file in config commondir config.worktree modules/lib/config worktrees/topic/commondir
+            do if echo planted >> .git/$file; then exit 1; fi; done
+            if mv .git moved; then exit 1; fi; echo planted > .git/hooks/pre-commit";
+        assert_eq!(run(".", plant).success(), "kept\n");
+        let after =
+            "! grep -r planted .git && ! ls .git/commondir && git log -1 --format=%s origin/topic";
+        assert_eq!(machine.bare(after).success(), "two\n");
+    }
 }

@@ -51,6 +51,9 @@ impl Volumes {
         volumes.add_binary().to("find standin's own binary and libraries")?;
         let resolver = write_public(scratch.join("resolv.conf"), RESOLV_CONF);
         volumes.add("/etc/resolv.conf", resolver.to("write resolv.conf")?, false);
+        // Podman would copy the host's list, and a name in it would never reach init's resolver.
+        let hosts = write_public(scratch.join("hosts"), "127.0.0.1 localhost\n::1 localhost\n");
+        volumes.add("/etc/hosts", hosts.to("write the list of hosts")?, false);
         volumes.add(SHARE, &job.share, false);
         volumes.add(CHANNEL, channel, false);
         Ok(volumes)

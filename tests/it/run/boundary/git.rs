@@ -6,7 +6,7 @@ use crate::run::machine::{Machine, User};
 /// The project has a submodule `lib`, a remote inside it, and the worktree `../topic`.
 pub fn make_repository(machine: &Machine) {
     machine.write("../.gitconfig", "[include]\npath = me\n[alias]\ncanary = status\n");
-    machine.write("../me", "[user]\nname = Test \\\"T\\\"\nemail = test@example.com\n");
+    machine.write("../me", "[user]\nname = A \\\"T\\\" Test\nemail = test@example.com\n");
     let script = "set -e; git init -qb main ../lib; git -C ../lib commit -qm lib --allow-empty
         git init -qb main; git init -q --bare .git/remote; git remote add origin $PWD/.git/remote
         git -c protocol.file.allow=always submodule -q add ../../../lib lib
@@ -32,10 +32,10 @@ fn commit_branch_rebase_and_push_work_and_tracking_is_kept() {
         git switch -q main; git commit -qm three --allow-empty; git rebase -q main draft
         git branch -m work; git push -qu origin work; git status -sb; git log -1 --format='%an %ae'
         git submodule -q update; git -C lib commit -qm inner --allow-empty
-        git gc -q; git worktree prune 2>/dev/null; ! git config alias.canary";
+        git gc -q; git worktree prune; ! git config alias.canary";
     let ran = machine.confined(BOTH, script);
     assert!(!ran.stderr.contains("sandbox") && !ran.stderr.contains("error"), "{ran:#?}");
-    assert_eq!(ran.success(), "hook\n## work...origin/work\nTest \"T\" test@example.com\n");
+    assert_eq!(ran.success(), "hook\n## work...origin/work\nA \"T\" Test test@example.com\n");
     let outside = machine.bare("git status -sb; git -C ../topic status -sb");
     assert_eq!(outside.success(), "## work...origin/work\n M lib\n## topic\n");
     assert_eq!(machine.bare(files).stdout, before);
