@@ -158,14 +158,6 @@ impl Ports {
         self.state.lock().forwarded.remove(&port)
     }
 
-    pub fn published(&self) -> Vec<Publication> {
-        self.state.lock().published.values().map(|(publication, _)| *publication).collect()
-    }
-
-    pub fn forwarded(&self) -> Vec<u16> {
-        self.state.lock().forwarded.iter().copied().collect()
-    }
-
     /// Returns when the sandbox has ended.
     pub async fn serve(self, mut line: Line, operator: impl Operator) {
         let Some(mut queued) = self.state.lock().queued.take() else { return };

@@ -1,7 +1,7 @@
 //! The listeners at which the sandbox's dials arrive. Each stands for one target.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream},
     num::NonZeroUsize,
@@ -42,9 +42,9 @@ impl Doors {
 
     pub fn forward(&mut self, port: u16) -> io::Result<()> {
         let [v4, v6] = loopback(port);
-        if !self.forwarded.contains_key(&v4) {
+        if let Entry::Vacant(vacant) = self.forwarded.entry(v4) {
             let target = format!("{HOST_LOOPBACK}:{port}");
-            self.forwarded.insert(v4, Door::new(v4, &target)?);
+            vacant.insert(Door::new(v4, &target)?);
             // For a client that tries only `localhost`'s first address. There may be no IPv6.
             self.forwarded.extend(Door::new(v6, &target).ok().map(|door| (v6, door)));
         }
