@@ -242,11 +242,13 @@ fn inject(url: &Url, login: &Login) -> Option<Inject> {
         "/" => None,
         path => Some(vec![PathPattern::parse(&format!("{path}**")).ok()?]),
     };
+    let plain = Inject::new(Scope { paths, ..reading(url)? }, None);
     Some(Inject {
+        format: login.format.map_or(plain.format, str::to_owned),
         always: true,
         username: login.user.clone(),
         insecure_http: url.scheme() == "http",
         allows: false,
-        ..Inject::new(Scope { paths, ..reading(url)? }, None)
+        ..plain
     })
 }

@@ -10,6 +10,9 @@ use secrecy::SecretString;
 use super::tool::{as_in_variable, group, pattern};
 use crate::environment::Variables;
 
+/// A URL's user that is this long, and has no password, is taken for a token.
+const SHORTEST_TOKEN: usize = 16;
+
 /// Which registries a login is for.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Owner {
@@ -29,6 +32,8 @@ pub struct Login {
     pub secret: Option<SecretString>,
     /// The variable that the setting takes its secret from.
     pub variable: Option<String>,
+    /// The header's value, if the secret is already encoded for it.
+    pub format: Option<&'static str>,
 }
 
 pub fn in_settings(text: &str, patterns: &[String], variables: Variables<'_>) -> Vec<Login> {
@@ -44,7 +49,7 @@ pub fn in_settings(text: &str, patterns: &[String], variables: Variables<'_>) ->
             };
             let known = (first_named..logins.len()).find(|at| logins[*at].owner == owner);
             let position = known.unwrap_or_else(|| {
-                logins.push(Login { owner, user: None, secret: None, variable: None });
+                logins.push(Login::of(owner));
                 logins.len() - 1
             });
             for part in find.capture_names().flatten() {
@@ -56,6 +61,10 @@ pub fn in_settings(text: &str, patterns: &[String], variables: Variables<'_>) ->
 }
 
 impl Login {
+    fn of(owner: Owner) -> Self {
+        Self { owner, user: None, secret: None, variable: None, format: None }
+    }
+
     fn take(&mut self, part: &str, written: &str, variables: Variables<'_>) {
         let written = written.trim().trim_matches(['"', '\'']);
         let variable = written.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
@@ -87,15 +96,25 @@ impl Login {
 
 fn in_urls(text: &str) -> Vec<Login> {
     static URL: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"://([^/: \n]*):([^/ \n]+)@([^ \r\n,|?"']+)"#));
+        LazyLock::new(|| pattern(r#"://([^/: \n]*):?([^/ \n]*)@([^ \r\n,|?"']+)"#));
     let decoded = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
-    let login = |(_, [user, password, at]): (&str, [&str; 3])| Login {
-        owner: Owner::Address(at.to_owned()),
-        user: Some(decoded(user)),
-        secret: Some(decoded(password).into()),
-        variable: None,
+    let login = |(_, [user, password, at]): (&str, [&str; 3])| {
+        let (owner, user) = (Owner::Address(at.to_owned()), decoded(user));
+        let is_token = user.len() >= SHORTEST_TOKEN && !user.contains('@');
+        match password {
+            "" => is_token.then(|| Login {
+                secret: Some(BASE64_STANDARD.encode(user + ":").into()),
+                format: Some("Basic %s"),
+                ..Login::of(owner)
+            }),
+            _ => Some(Login {
+                user: Some(user),
+                secret: Some(decoded(password).into()),
+                ..Login::of(owner)
+            }),
+        }
     };
-    URL.captures_iter(text).map(|found| login(found.extract())).collect()
+    URL.captures_iter(text).filter_map(|found| login(found.extract())).collect()
 }
 
 /// A `default` entry is left out: it names no host.
@@ -107,10 +126,8 @@ pub fn in_netrc(text: &str) -> Vec<Login> {
         match (key, logins.last_mut()) {
             ("default" | "macdef", _) => break,
             ("machine", _) => logins.push(Login {
-                owner: Owner::Machine(value.to_ascii_lowercase()),
                 user: Some(String::new()),
-                secret: None,
-                variable: None,
+                ..Login::of(Owner::Machine(value.to_ascii_lowercase()))
             }),
             ("login", Some(login)) => login.user = Some(value.to_owned()),
             ("password", Some(login)) => login.secret = Some(value.into()),
@@ -162,6 +179,11 @@ mod tests {
                 "cargo",
                 "[registries.a]\n[registries.my-own]\r\ntoken = 'key' # new",
                 r#"Name("MY_OWN") - key"#,
+            ),
+            (
+                "go",
+                "GOPROXY=https://me@a,https://aaaaaaaaaaaaaaaaa@b",
+                r#"Address("b") - YWFhYWFhYWFhYWFhYWFhYWE6"#,
             ),
         ] {
             let tool = super::super::tool::all().into_iter().find(|it| it.name == tool).unwrap();
