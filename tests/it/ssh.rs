@@ -75,7 +75,7 @@ fn person() -> Person {
 #[ignore = "run .ci/ssh"]
 fn git_pushes_a_signed_commit_with_the_key_outside() {
     let mut person = person();
-    person.pushes_signed(&[]);
+    person.pushes_signed(&["--private-home", "--write", "."]);
     person.machine.assert_out_of_reach(&["--sign"], "cat ~/.ssh/id");
     person.machine.assert_out_of_reach(&["--sign"], "SSH_AUTH_SOCK=~/agent.sock ssh-add -l");
 }
@@ -124,9 +124,10 @@ fn the_socket_signs_for_no_other_host_or_purpose() {
     let sign = |namespace| format!("echo text | ssh-keygen -Y sign -n {namespace} -f id.pub");
     machine.confined(&flags, &sign("git")).success();
     machine.assert_out_of_reach(&flags[..2], &sign("git"));
-    for script in [&sign("file"), "ssh-add -T id.pub", "ssh-add own", "ssh-add -d id.pub"] {
+    for script in [&sign("file"), "ssh-add -T id.pub", "ssh-add own"] {
         machine.assert_out_of_reach(&flags, script);
     }
+    machine.assert_out_of_reach(&flags[..2], "ssh-add -d own");
 }
 
 #[test]

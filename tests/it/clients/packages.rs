@@ -39,13 +39,15 @@ impl Desk {
         self.machine.confined(&[&ours, flags].concat(), script)
     }
 
-    /// The script installs a package that prints `hello`, with the person's settings and without.
+    /// The script installs and runs a package, in the person's home, a private one and an empty one.
     fn installs(&self, script: &str) {
         let search =
             "{ env; cat /run/standin/npmrc; grep -rhs '' ~/.[a-z]* --exclude-dir=.cache; } >&2";
-        for home in ["$HOME", "$(mktemp -d)"] {
+        let private = ["--private-home", "--write", "."];
+        for (home, flags) in [("$HOME", &[][..]), ("$HOME", &private), ("$(mktemp -d)", &[])] {
             let script = format!("{search}; set -e; export HOME={home}; cd $(mktemp -d)\n{script}");
-            let ran = self.run(&["--show", "/run/tools", "--show", "/run/rust"], &script);
+            let ran = self
+                .run(&[flags, &["--show", "/run/tools", "--show", "/run/rust"]].concat(), &script);
             assert!(!format!("{ran:?}").contains(SECRET), "{ran:?}");
             assert_eq!(ran.success(), "hello\n");
         }
