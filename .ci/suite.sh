@@ -28,6 +28,19 @@ from_conda_forge() {
     fi
 }
 
+# OpenSSH's server is unpacked and not installed, which would start a service.
+unpack_sshd() {
+    from_debian libwrap0
+    [ ! -e "$tools/sshd/usr/sbin/sshd" ] || return 0
+    packages=$(mktemp -d)
+    chown _apt "$packages"
+    apt-get update -qq
+    (cd "$packages" && apt-get download -qq openssh-server)
+    mkdir -p "$tools"
+    dpkg --extract "$packages"/*.deb "$tools/sshd"
+    rm -r "$packages"
+}
+
 # cargo passes when a filter matches nothing, as after a module is renamed.
 # require_tests all|ignored FILTER...
 require_tests() {

@@ -7,7 +7,7 @@ mod lfs;
 mod libraries;
 #[cfg(target_os = "linux")]
 mod packages;
-mod registries;
+pub mod registries;
 #[cfg(target_os = "linux")]
 mod trust;
 #[cfg(target_os = "linux")]
@@ -20,7 +20,7 @@ use crate::harness::{
     Body, Corporate, Origin, Ran, SECRET, Seen, Setup, Speaks, Standin, body, eventually,
 };
 
-const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/clients/programs");
+pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/clients/programs");
 /// What a client shows of a refusal, if it shows standin's reason.
 const REASON: &str = "refused.example:443 is not an allowed host";
 

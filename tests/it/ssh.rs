@@ -11,13 +11,13 @@ const COMMIT: &str =
     "git -c user.name=agent -c user.email=agent@example.com commit -q --allow-empty";
 
 /// A person with one key, which is in their agent and lets them in to each server.
-struct Person {
+pub struct Person {
     services: Vec<Running>,
-    machine: Machine,
+    pub machine: Machine,
 }
 
 impl Person {
-    fn new(mut machine: Machine) -> Self {
+    pub fn new(mut machine: Machine) -> Self {
         machine.write("rules/policy.yaml", "allow_private: [127.0.0.0/8]\nallow: []");
         let socket = machine.path("../agent.sock");
         machine.variables.push(("SSH_AUTH_SOCK", socket.display().to_string()));
@@ -33,7 +33,7 @@ impl Person {
     }
 
     /// Starts a server with a new key of this type, which the person knows. Gives `host:port`.
-    fn serve(&mut self, host: &str, key_type: &str) -> String {
+    pub fn serve(&mut self, host: &str, key_type: &str) -> String {
         let port = free_port();
         let prepare = format!(
             "set -e; ssh-keygen -qN '' -t {key_type} -f ../../key{port}
