@@ -18,6 +18,7 @@ agent:
   background:
     - downloads.claude.ai
     - mcp-proxy.anthropic.com
+    - { host: github.com, paths: ["/anthropics/claude-plugins-official.git/**"] }
     - { host: raw.githubusercontent.com, paths: ["/anthropics/claude-code/**/CHANGELOG.md"] }
   own_login:
     terms: https://code.claude.com/docs/en/legal-and-compliance

@@ -1,7 +1,11 @@
-//! Real agents and clients under `standin run`, against a mock API that demands the real key.
+//! Real agents and clients under `standin run` and `standin agent`, against a mock API that demands the real key.
 //! `.ci/agents` installs them and runs these.
 
+mod command;
 mod interactive;
+mod own_login;
+mod profiles;
+pub mod window;
 
 use http::{Method, Response, StatusCode};
 use serde_json::{Value, json};
@@ -22,11 +26,22 @@ fn model(seen: &Seen) -> Response<Body> {
         (&Method::POST, "/v1/responses") => openai_events(),
         // Codex tries a WebSocket first.
         (_, "/v1/responses") => return status(StatusCode::UPGRADE_REQUIRED),
+        (_, path) if path.ends_with(":streamGenerateContent") => {
+            return event_stream(format!("data: {}\n\n", gemini_reply(ANSWER)));
+        }
+        // Gemini CLI asks which model to use.
+        (_, path) if path.ends_with(":generateContent") => {
+            let choice = json!({"complexity_reasoning": "", "complexity_score": 1});
+            return Response::new(body(gemini_reply(&choice.to_string()).to_string()));
+        }
         _ => return status(StatusCode::NOT_FOUND),
     };
     let event =
         |data: &Value| format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap());
-    let stream: String = events.iter().map(event).collect();
+    event_stream(events.iter().map(event).collect())
+}
+
+fn event_stream(stream: String) -> Response<Body> {
     Response::builder().header("content-type", "text/event-stream").body(body(stream)).unwrap()
 }
 
@@ -50,6 +65,11 @@ fn anthropic_events() -> Vec<Value> {
         json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}),
         json!({"type": "message_stop"}),
     ]
+}
+
+fn gemini_reply(text: &str) -> Value {
+    let content = json!({"role": "model", "parts": [{"text": text}]});
+    json!({"candidates": [{"content": content, "finishReason": "STOP"}]})
 }
 
 fn openai_events() -> Vec<Value> {

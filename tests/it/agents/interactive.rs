@@ -1,14 +1,9 @@
 //! The agents on a terminal, as a person starts them: twice under `standin run`, and then without it.
 
-use std::time::{Duration, Instant};
-
-use super::{ANSWER, model};
-use crate::{
-    harness::PATIENCE,
-    run::{
-        machine::{KEY, Machine, User, ran},
-        upstream::Upstream,
-    },
+use super::{ANSWER, model, window::Window};
+use crate::run::{
+    machine::{KEY, Machine, User},
+    upstream::Upstream,
 };
 
 struct Agent {
@@ -40,53 +35,6 @@ const CODEX: Agent = Agent {
     prompt: "for shortcuts",
     first_screen: "Sign in with ChatGPT",
 };
-
-/// A command in tmux, which draws its screen as a terminal would.
-struct Window<'a>(&'a Machine);
-
-impl<'a> Window<'a> {
-    fn open(machine: &'a Machine, command: &str) -> Self {
-        let window = Self(machine);
-        let script = format!("{command}; echo ended with $?; sleep 600");
-        window.tmux(&["-u", "new-session", "-d", "-x", "160", "-y", "50", "sh", "-c", &script]);
-        window
-    }
-
-    fn tmux(&self, words: &[&str]) -> String {
-        let words = [&["tmux", "-S", "../../tmux"], words].concat();
-        ran(self.0.command(&words).env("SHELL", "/bin/sh")).stdout
-    }
-
-    /// Waits for one of the texts, and gives the screen.
-    #[track_caller]
-    fn expect(&self, texts: &[&str]) -> String {
-        let start = Instant::now();
-        loop {
-            let screen = self.tmux(&["capture-pane", "-p"]);
-            if texts.iter().any(|text| screen.contains(text)) {
-                return screen;
-            }
-            let is_over = start.elapsed() > PATIENCE || screen.contains("ended with");
-            assert!(!is_over, "none of {texts:?} in:\n{screen}");
-            std::thread::sleep(Duration::from_millis(200));
-        }
-    }
-
-    fn press(&self, keys: &[&str]) {
-        for key in keys {
-            // Keys that come any faster are taken for a paste, or ignored.
-            std::thread::sleep(Duration::from_secs(1));
-            self.tmux(&["send-keys", key]);
-        }
-    }
-}
-
-impl Drop for Window<'_> {
-    fn drop(&mut self) {
-        self.tmux(&["kill-server"]);
-        let _ = std::fs::remove_file(self.0.path("../../tmux"));
-    }
-}
 
 async fn assert_works_twice_and_then_outside(agent: &Agent, is_signed_in: bool) {
     let upstream = Upstream::replying(model).await;

@@ -17,15 +17,16 @@ impl Upstream {
     }
 
     pub async fn replying(reply: fn(&Seen) -> Response<Body>) -> Self {
-        let origin = Origin::replying(Speaks::Http2, move |seen| {
-            let bearer =
-                seen.header("authorization").and_then(|value| value.strip_prefix("Bearer "));
-            match bearer.or(seen.header("x-api-key")) {
-                Some(KEY) => reply(seen),
-                _ => status(StatusCode::UNAUTHORIZED),
-            }
-        });
-        let origin = origin.await;
+        Self::open(move |seen| match has_key(seen) {
+            true => reply(seen),
+            false => status(StatusCode::UNAUTHORIZED),
+        })
+        .await
+    }
+
+    /// It demands no key.
+    pub async fn open(reply: impl Fn(&Seen) -> Response<Body> + Send + Sync + 'static) -> Self {
+        let origin = Origin::replying(Speaks::Http2, reply).await;
         let corporate = Corporate::before(&origin).await;
         Self { _origin: origin, url: corporate.url(), corporate }
     }
@@ -39,6 +40,11 @@ impl Upstream {
     pub fn port(&self) -> u16 {
         self.url.rsplit(':').next().unwrap().parse().unwrap()
     }
+}
+
+pub fn has_key(seen: &Seen) -> bool {
+    let bearer = seen.header("authorization").and_then(|value| value.strip_prefix("Bearer "));
+    bearer.or(seen.header("x-api-key")).or(seen.header("x-goog-api-key")) == Some(KEY)
 }
 
 pub fn status(status: StatusCode) -> Response<Body> {
