@@ -35,6 +35,17 @@ agent:
     # A Console sign-in would leave an API key in the sandbox too.
     deny:
       - { host: api.anthropic.com, paths: [/api/oauth/claude_cli/create_api_key] }
+files:
+  home: private
+  write: ["."]
+  read:
+    - ~/.claude/CLAUDE.md
+    - ~/.claude/agents
+    - ~/.claude/commands
+    - ~/.claude/keybindings.json
+    - ~/.claude/output-styles
+    - ~/.claude/rules
+    - ~/.claude/skills
 sandbox_env:
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
   CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"

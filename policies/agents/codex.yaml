@@ -23,3 +23,13 @@ agent:
     - ab.chatgpt.com
     - { host: chatgpt.com, paths: [/backend-api/codex/models] }
     - { host: raw.githubusercontent.com, paths: [/openai/codex/main/announcement_tip.toml] }
+files:
+  home: private
+  write: ["."]
+  read:
+    - ~/.agents/skills
+    - ~/.codex/AGENTS.md
+    - ~/.codex/AGENTS.override.md
+    - ~/.codex/agents
+    - ~/.codex/prompts
+    - ~/.codex/skills

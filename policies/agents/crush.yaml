@@ -13,3 +13,11 @@ agent:
     - file: ~/.crush/project/init
   background:
     - { host: api.github.com, paths: [/repos/charmbracelet/crush/releases/latest] }
+files:
+  home: private
+  write: ["."]
+  read:
+    - ~/.config/agents/skills
+    - ~/.config/crush/commands
+    - ~/.config/crush/skills
+    - ~/.crush/commands

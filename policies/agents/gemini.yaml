@@ -31,6 +31,16 @@ agent:
           security: { auth: { selectedType: oauth-personal } }
     sandbox_env:
       NO_BROWSER: "true"
+files:
+  home: private
+  write: ["."]
+  read:
+    - ~/.agents/skills
+    - ~/.gemini/GEMINI.md
+    - ~/.gemini/agents
+    - ~/.gemini/commands
+    - ~/.gemini/keybindings.json
+    - ~/.gemini/skills
 sandbox_env:
   GEMINI_CLI_TRUST_WORKSPACE: "true"
   # Its own sandbox cannot start inside standin's.

@@ -2,22 +2,38 @@
 
 pub mod seed;
 
-use std::{ffi::OsString, path::Path, sync::Arc};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{Failure, load::Loaded, options::RunOptions};
 use crate::{
     environment,
-    source::{Draft, Selection, agent::Agent, builtin, is_path},
+    source::{Draft, Selection, agent::Agent, builtin, is_path, packages},
     terminal::Printable,
 };
 
 /// As a shell reports a command that it cannot find.
 pub const NOT_INSTALLED: u8 = 127;
 
+/// The options that `agent` has and `run` has not.
+#[derive(clap::Args)]
+pub struct AgentOptions {
+    /// Let the agent sign in to a Claude or Google subscription, and keep that token in the sandbox
+    #[arg(long, requires = "profile")]
+    own_login: bool,
+
+    /// Leave out the policy `packages`, which lets package managers install
+    #[arg(long)]
+    no_packages: bool,
+}
+
 /// `options.command` holds the arguments for the agent.
 pub fn options(
     name: &str,
-    own_login: bool,
+    choices: &AgentOptions,
     mut options: RunOptions,
 ) -> Result<RunOptions, Failure> {
     if options.unconfined {
@@ -27,8 +43,8 @@ pub fn options(
     }
     let name = name.trim();
     let policy = if is_path(name) { name.to_owned() } else { builtin::profile(name)? };
-    let mut agent = read(&policy)?;
-    if own_login {
+    let mut agent = read(&policy, options.folder.state().ok())?;
+    if choices.own_login {
         if agent.own_login.is_none() {
             let message = format!("{name} has no sign-in that needs --own-login: drop the flag");
             return Err(Failure::new(Printable(&message).to_string()));
@@ -42,13 +58,19 @@ pub fn options(
     }
     options.command.splice(..0, agent.command.iter().map(OsString::from));
     options.selection.policies.insert(0, policy);
+    if !choices.no_packages && !options.selection.policies.iter().any(|it| it == packages::NAME) {
+        options.selection.policies.push(packages::NAME.to_owned());
+    }
+    options.files.private_home = true;
+    options.files.write.push(".".into());
+    options.files.agent = Some(agent.name.clone());
     options.selection.agent = Some(Arc::new(agent));
     Ok(options)
 }
 
 /// The profile is read alone, so that no other policy can name the command.
-fn read(policy: &str) -> Result<Agent, Failure> {
-    let alone = Selection { policies: vec![policy.to_owned()], ..Selection::default() };
+fn read(policy: &str, state: Option<PathBuf>) -> Result<Agent, Failure> {
+    let alone = Selection { policies: vec![policy.to_owned()], state, ..Selection::default() };
     let draft = Draft::load(&alone, &environment::var);
     draft.problems.check()?;
     let agent = draft.agent.ok_or_else(|| {
@@ -94,7 +116,7 @@ fn check_installed(agent: &Agent) -> Result<(), Failure> {
 pub fn built_in() -> impl Iterator<Item = Result<(Agent, &'static str), Failure>> {
     builtin::PROFILES
         .iter()
-        .map(|(name, text)| Ok((read(&builtin::profile(name)?)?, builtin::description(text))))
+        .map(|(name, text)| Ok((read(&builtin::profile(name)?, None)?, builtin::description(text))))
 }
 
 /// Says how the agent will reach its model, where that needs the person's attention.
@@ -126,8 +148,8 @@ pub fn check_access(selection: &Selection, loaded: &Loaded) -> Result<(), Failur
     );
     message.extend(agent.sign_in.iter().map(|how| format!("\n{}", Printable(how))));
     // What the person added may lead to a model, as `-p bedrock` does.
-    let is_added_to = selection.policies.len() > 1 || !selection.allow.is_empty();
-    if !is_added_to {
+    let mut added = selection.policies.iter().skip(1).chain(&selection.allow);
+    if added.all(|name| name == packages::NAME) {
         return Err(Failure::new(message));
     }
     message.lines().for_each(|line| tracing::warn!("{line}"));

@@ -22,17 +22,15 @@ pub struct Args {
     #[arg(value_name = "NAME")]
     profile: Option<String>,
 
-    /// Let the agent sign in to a Claude or Google subscription, and keep that token in the sandbox
-    #[arg(long, requires = "profile")]
-    own_login: bool,
-
+    #[command(flatten)]
+    choices: agent::AgentOptions,
     #[command(flatten)]
     run: RunOptions,
 }
 
 pub fn run(args: Args) -> Outcome {
     let Some(name) = args.profile else { return list() };
-    match agent::options(&name, args.own_login, args.run) {
+    match agent::options(&name, &args.choices, args.run) {
         Ok(options) => run::run(options),
         Err(failure) if failure.status == agent::NOT_INSTALLED => Err(failure),
         Err(failure) => Err(failure.with_status(run::FAILED)),

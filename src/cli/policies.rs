@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Outcome {
             false => output::line(text.trim_end())?,
         }
     } else {
-        for (name, text) in builtin::ALL {
+        for (name, text) in builtin::listed() {
             let description = builtin::description(text);
             match args.json {
                 true => output::json(&json!({ "name": name, "description": description }))?,

@@ -60,6 +60,19 @@ pub fn profile(name: &str) -> Result<String, NoProfile> {
     }
 }
 
+/// Stands for the one policy that is worked out on each machine.
+const PACKAGES: (&str, &str) = (
+    super::packages::NAME,
+    "# The registries that your npm, pip, uv, Go and cargo use.\ninclude:\n  - packages\n",
+);
+
+/// What `standin policies` lists, by name.
+pub fn listed() -> Vec<(&'static str, &'static str)> {
+    let mut listed = [ALL, &[PACKAGES]].concat();
+    listed.sort_unstable();
+    listed
+}
+
 pub fn description(text: &str) -> &str {
     text.lines().next().unwrap_or_default().trim_start_matches("# ")
 }
@@ -69,13 +82,13 @@ pub fn find(name: &str) -> Result<&'static str, String> {
     if let Some(name) = name.strip_prefix(PROFILE) {
         return text_in(PROFILES, name).ok_or_else(|| NoProfile(name.to_owned()).to_string());
     }
-    if let Some(text) = text_in(ALL, name) {
+    if let Some(text) = text_in(&listed(), name) {
         return Ok(text);
     }
     if name == crate::compat::clearance::NAME {
         return Err("`clearance` is no file: it stands for the CLEARANCE_* variables".to_owned());
     }
-    let hint = hint(ALL, name, "policies");
+    let hint = hint(&listed(), name, "policies");
     Err(format!(
         "there is no built-in policy {name:?}: {hint} For a file or folder, write ./{name}"
     ))
@@ -98,8 +111,8 @@ fn hint(list: &[(&str, &str)], name: &str, listed_by: &str) -> String {
 /// To keep comments this works on lines: `include` is a block list, `credentials` comes last, and
 /// an included policy has nothing else.
 pub fn standalone(name: &str) -> Result<String, String> {
-    // `standin agent` is content with any one key of a profile.
-    if name.starts_with(PROFILE) {
+    // `standin agent` is content with any one key of a profile, and `packages` needs none.
+    if name.starts_with(PROFILE) || name == PACKAGES.0 {
         return find(name).map(str::to_owned);
     }
     let (head, credentials) = parts(name)?;

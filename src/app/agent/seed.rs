@@ -6,26 +6,48 @@ use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 
 use crate::{
+    app::Failure,
     environment::Environment,
-    source::agent::{Format, SeedFile},
+    sandbox::Job,
+    source::agent::{Agent, Format, SeedFile},
+    terminal::Printable,
 };
 
 type Object = Map<String, Value>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+enum Error {
     #[error(
         "the profile uses ${{{0}}}, which the sandbox is not given: add `if: {0}` to its entry"
     )]
     Unset(String),
     #[error("the profile's settings do not fit TOML ({0}): correct them")]
     Toml(#[from] toml::ser::Error),
-    #[error("it is not valid {0:?}: have the agent mend or delete it")]
-    Damaged(Format),
+    #[error("it is left as it is, since it cannot be read: have the agent mend or delete it")]
+    Damaged,
+}
+
+pub fn plant(agent: &Agent, job: &Job) -> Result<(), Failure> {
+    let Some(home) = job.view.private_home() else { return Ok(()) };
+    let mut variables = job.variables.inherited.clone();
+    variables.retain(|name, _| name == "HOME");
+    variables.insert("PWD".into(), std::env::current_dir()?.into());
+    variables.extend(job.variables.given.clone());
+    for seed in agent.seeds() {
+        let about = |error| Printable(&format!("~/{}: {error}", seed.path.display())).to_string();
+        match updated(seed, home.read(&seed.path).as_deref(), &variables) {
+            Ok(Some(text)) => home.seed(&seed.path, text.as_bytes())?,
+            Ok(None) => {}
+            // The agent has its own way to mend a broken file.
+            Err(error @ Error::Damaged) => tracing::warn!("{}", about(error)),
+            Err(error) => return Err(Failure::new(about(error))),
+        }
+    }
+    Ok(())
 }
 
 /// What the file must hold in place of `old`, if that will not do.
-pub fn updated(
+fn updated(
     seed: &SeedFile,
     old: Option<&[u8]>,
     variables: &Environment,
@@ -43,7 +65,7 @@ pub fn updated(
         Format::Json => serde_json::from_str(text).ok(),
         Format::Toml => toml::from_str(text).ok(),
     };
-    let before = before.ok_or(Error::Damaged(*format))?;
+    let before = before.ok_or(Error::Damaged)?;
     let mut after = before.clone();
     merge(settings, &mut after, variables)?;
     Ok(match format {
@@ -131,7 +153,7 @@ mod tests {
     #[test]
     fn a_file_that_cannot_be_read_is_never_replaced() {
         for format in [Format::Json, Format::Toml] {
-            assert!(matches!(update(format, json!({"a": 1}), "[1"), Err(Error::Damaged(_))));
+            assert!(matches!(update(format, json!({"a": 1}), "[1"), Err(Error::Damaged)));
         }
         assert!(matches!(update(Format::Json, json!({"a": "${NO}"}), ""), Err(Error::Unset(_))));
     }

@@ -60,7 +60,7 @@ fn a_profile_seeds_a_home_that_lasts_and_never_the_real_one() {
 
     run("echo { >~/.coder/settings.json");
     let damaged = machine.bare("standin agent ./coder.yaml -- 'cat ~/.coder/settings.json'");
-    assert!(damaged.stderr.contains("~/.coder/settings.json is left as it is"), "{damaged:?}");
+    assert!(damaged.stderr.contains("~/.coder/settings.json: it is left as it is"), "{damaged:?}");
     assert_eq!(damaged.success(), "{\n");
 }
 
@@ -97,6 +97,15 @@ fn only_the_named_profile_gives_the_command_and_a_kit_never_does() {
     machine.write("kit/spec.yaml", "agent: { command: [echo, kit] }");
     let kit = machine.bare("standin agent kit/spec.yaml");
     assert_eq!((kit.status, kit.stdout.as_str()), (Some(125), ""), "{kit:?}");
+}
+
+#[test]
+fn packages_are_allowed_unless_the_person_says_otherwise() {
+    let machine = machine_with(&[]);
+    for (flag, policies) in [("", "coder.yaml,packages "), ("--no-packages", "coder.yaml ")] {
+        let script = format!("standin agent coder.yaml {flag} -- true && standin runs");
+        assert!(machine.bare(&script).success().contains(policies), "{flag}");
+    }
 }
 
 #[test]

@@ -83,7 +83,9 @@ async fn each_key_reaches_its_host_even_read_only_and_nothing_else_is_written() 
 #[tokio::test]
 async fn each_passes_check_is_documented_and_prints_a_copy_that_means_the_same() {
     let setup = with_every_key().args(&["--listen", "0"]);
-    let listed = objects(&setup.scratch.run(&["policies", "--json"]).await.success());
+    let mut listed = objects(&setup.scratch.run(&["policies", "--json"]).await.success());
+    // It has no file, and no secret of its own.
+    listed.remove(listed.iter().position(|policy| policy["name"] == "packages").unwrap());
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/policies")).unwrap();
     assert_eq!(listed.len(), files.flatten().filter(|entry| entry.path().is_file()).count());
     let check = async |policy| {
