@@ -121,6 +121,7 @@ async fn launch(
     let (mut job, lent, review) =
         job::describe(args, &loaded, &share, &state, &proxy.tenant, copies.path())?;
     share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
+    args.selection.agent.iter().try_for_each(|profile| agent::seed::plant(profile, &job))?;
     packages::give_settings(&loaded.draft.packages, &share, &mut job)?;
     ssh.map(|ssh| ssh.open(&share, &mut job)).transpose()?;
     if loaded.generation.policy.may_ask() {
