@@ -44,6 +44,9 @@ const HOST_ONLY: &[&str] = &[
     "STANDIN_*",
 ];
 
+/// A copy of `PATH`, from which a login shell in a private home gets it back.
+pub const LOGIN_PATH: &str = "STANDIN_PATH";
+
 pub struct Variables {
     /// The host's variables that look harmless. A container gets its image's instead.
     pub inherited: Environment,

@@ -11,7 +11,10 @@ use crate::{
     credential::Vault,
     disk,
     policy::Policy,
-    sandbox::{Confinement, Job, variables::setting_looks_secret},
+    sandbox::{
+        Confinement, Job,
+        variables::{LOGIN_PATH, setting_looks_secret},
+    },
     terminal::Printable,
 };
 
@@ -59,6 +62,8 @@ impl Share {
             if let Some(path) = variables.given.get_mut(path).or(variables.inherited.get_mut(path))
             {
                 *path = launchers::put_on(path, self)?;
+                let for_login = view.private_home().map(|_| (LOGIN_PATH.into(), path.clone()));
+                variables.given.extend(for_login);
             }
         }
         Ok(())

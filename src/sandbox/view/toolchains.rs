@@ -9,7 +9,10 @@ use std::{
 use super::{Copier, View, entries, read, settings, stores};
 use crate::{
     environment::Environment,
-    sandbox::{Error, variables::Variables},
+    sandbox::{
+        Error,
+        variables::{LOGIN_PATH, Variables},
+    },
 };
 
 /// Beneath the home folder. Each holds programs, and nothing of the person's.
@@ -96,13 +99,17 @@ const INSTALL_TO: [(&str, &str); 7] = [
     ("UV_TOOL_BIN_DIR", "bin"),
     ("UV_TOOL_DIR", "uv"),
 ];
+/// What login shells read after the system's profile, which may have reset `PATH`.
+const PROFILES: [&str; 2] = [".profile", ".zprofile"];
 
 impl Copier<'_> {
     /// Shows the toolchains, and wherever `program` is installed, in the private home.
     pub(super) fn show_toolchains(&mut self, program: &OsStr) -> Result<(), Error> {
-        let Some(home) = self.view.private_home().map(|home| home.at.clone()) else {
-            return Ok(());
-        };
+        let Some(home) = self.view.private_home() else { return Ok(()) };
+        for profile in PROFILES.map(Path::new).into_iter().filter(|it| home.read(it).is_none()) {
+            home.seed(profile, format!("PATH=${{{LOGIN_PATH}:-$PATH}}\n").as_bytes())?;
+        }
+        let home = home.at.clone();
         let (view, host) = (&mut *self.view, self.host);
         let libraries = entries(&home.join(USER_PACKAGES)).into_iter().map(|entry| entry.path());
         let libraries = libraries.filter(|library| library.join("site-packages").is_dir());

@@ -85,7 +85,7 @@ fn toolchains_work_read_only_and_without_their_credentials() {
     let script = "set -e; ! grep -rs CANARY ~; mkdir ~/.cargo/registry; mkdir -p $GOBIN
         cp /bin/true $GOBIN/installed; installed";
     machine.confined(BOTH, script).success();
-    machine.confined(BOTH, "test -d ~/.cargo/registry && installed").success();
+    machine.confined(BOTH, "test -d ~/.cargo/registry && bash -lc 'installed && tool'").success();
     for planted in [".cargo/bin/git", ".local/bin/git", ".rustup/x", "code/tool/.venv/lib/module"] {
         machine.assert_out_of_reach(&["--private-home"], &format!("echo > ~/{planted}"));
     }
