@@ -5,11 +5,15 @@
 mod cached;
 mod command;
 mod encode;
+mod fields;
+mod keeping;
 pub mod keychain;
 mod location;
+pub mod login;
 pub mod mask;
 mod mint;
 mod placeholder;
+mod query;
 mod rejected;
 #[cfg(feature = "aws")]
 mod sign;

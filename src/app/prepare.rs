@@ -60,7 +60,10 @@ impl Prepared {
         draft.problems.check()?;
         let state = State::open(&args.folder.state()?)?;
         let state_lock = Lock::take(state.path())?;
-        let vault_settings = start::vault_settings(state.seed(&state_lock)?, metrics);
+        let vault_settings = VaultSettings {
+            logins: args.folder.logins(),
+            ..start::vault_settings(state.seed(&state_lock)?, metrics)
+        };
         let loaded = load::finish(draft, &args.selection, &vault_settings).await?;
         loaded.draft.problems.first_lines().for_each(|line| tracing::warn!("warning: {line}"));
         loaded.draft.notes.first_lines().for_each(|line| tracing::info!("note: {line}"));

@@ -10,8 +10,8 @@ use zeroize::Zeroizing;
 
 use super::output;
 use crate::{
-    app::{Failure, Outcome, process},
-    credential::{self, MAX_SECRET, keychain},
+    app::{Failure, Outcome, options::Folder, process},
+    credential::{self, MAX_SECRET, keychain, login},
     source,
     terminal::Printable,
 };
@@ -32,11 +32,14 @@ enum Command {
         #[arg(hide = true, allow_hyphen_values = true)]
         misplaced: Vec<String>,
     },
-    /// List the services that have a secret
+    /// List the services that have a secret or a sign-in
     Ls {
         /// Print an object a line
         #[arg(long)]
         json: bool,
+
+        #[command(flatten)]
+        folder: Folder,
     },
     /// Delete a service's secret
     Rm { service: String },
@@ -53,16 +56,7 @@ pub fn run(args: Args) -> Outcome {
         Command::Set { service, .. } => {
             set(&source::service_name(&service).map_err(Failure::new)?)?
         }
-        Command::Ls { json } => {
-            let mut services = keychain::accounts().map_err(failed)?;
-            services.sort();
-            for service in services {
-                match json {
-                    true => output::json(&serde_json::json!({ "service": service }))?,
-                    false => output::line(Printable(&service))?,
-                }
-            }
-        }
+        Command::Ls { json, folder } => list(json, &folder)?,
         Command::Rm { service } => {
             let service = source::service_name(&service).map_err(Failure::new)?;
             if !keychain::remove(&service).map_err(failed)? {
@@ -74,6 +68,29 @@ pub fn run(args: Args) -> Outcome {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn list(json: bool, folder: &Folder) -> Result<(), Failure> {
+    let logins =
+        folder.logins().map(|logins| login::services(&logins)).transpose()?.unwrap_or_default();
+    let mut secrets = match keychain::accounts() {
+        Err(keychain::KeychainError::Absent) if !logins.is_empty() => Vec::new(),
+        accounts => accounts.map_err(failed)?,
+    };
+    secrets.sort();
+    for service in secrets {
+        match json {
+            true => output::json(&serde_json::json!({ "service": service }))?,
+            false => output::line(Printable(&service))?,
+        }
+    }
+    for service in logins {
+        match json {
+            true => output::json(&serde_json::json!({ "service": service, "login": true }))?,
+            false => output::line(format_args!("{} (sign-in)", Printable(&service)))?,
+        }
+    }
+    Ok(())
 }
 
 fn set(service: &str) -> Result<(), Failure> {

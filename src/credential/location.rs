@@ -243,7 +243,7 @@ fn aws_variables(variables: Variables<'_>) -> Result<Location, ReadError> {
 
 fn parse(text: &str, kind: &Kind) -> Result<Material, &'static str> {
     match kind {
-        Kind::Fixed | Kind::OAuth(_) => checked(text).map(Material::Text),
+        Kind::Fixed | Kind::Login(_) | Kind::OAuth(_) => checked(text).map(Material::Text),
         Kind::GithubApp(_) => private_key(text).map(|_| Material::Text(text.into())),
         Kind::Aws(_) => serde_json::from_str(text)
             .map(Material::Aws)

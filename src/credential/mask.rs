@@ -6,7 +6,8 @@ mod stream;
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use smallvec::SmallVec;
 
 use self::sought::Needles;
@@ -30,6 +31,14 @@ impl Mask {
             }
         }
         (!all.is_empty()).then_some(Self { services: all })
+    }
+
+    /// For a reply that standin has written itself.
+    pub(super) fn whole_reply(&self, reply: &mut Response<Bytes>) {
+        self.headers(reply.headers_mut());
+        if let Some(masked) = self.overwritten(reply.body()) {
+            *reply.body_mut() = masked.into();
+        }
     }
 
     fn headers(&self, headers: &mut HeaderMap) {

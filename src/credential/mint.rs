@@ -49,7 +49,7 @@ impl Minting {
         }
     }
 
-    async fn send(
+    pub(super) async fn send(
         &self,
         url: &Url,
         content_type: &str,

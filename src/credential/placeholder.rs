@@ -7,8 +7,6 @@ use foldhash::HashMap;
 use memchr::memmem::Finder;
 use zeroize::Zeroizing;
 
-use crate::policy::Credential;
-
 const MARK: &str = "standin_";
 const DIGITS: usize = 32;
 
@@ -21,6 +19,16 @@ impl Seed {
         aws_lc_rs::rand::fill(&mut *seed.0).expect("the system has a source of randomness");
         seed
     }
+
+    pub fn from_hex(text: &str) -> Option<Self> {
+        let mut seed = Self(Zeroizing::default());
+        hex::decode_to_slice(text.trim(), &mut *seed.0).ok().map(|()| seed)
+    }
+
+    pub(super) fn placeholder(&self, prefix: &str, name: &str) -> String {
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &*self.0), name.as_bytes());
+        format!("{prefix}{MARK}{}", hex::encode(&tag.as_ref()[..DIGITS / 2]))
+    }
 }
 
 /// The placeholder of each credential, by its position in the policy.
@@ -31,16 +39,9 @@ pub struct Placeholders {
 }
 
 impl Placeholders {
-    pub fn new(seed: &Seed, credentials: &[Credential]) -> Self {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &*seed.0);
-        let mut placeholders = Self { texts: Vec::new(), by_digits: HashMap::default() };
-        for (position, credential) in credentials.iter().enumerate() {
-            let tag = hmac::sign(&key, credential.service.as_bytes());
-            let digits = hex::encode(&tag.as_ref()[..DIGITS / 2]);
-            placeholders.texts.push(format!("{}{MARK}{digits}", credential.prefix));
-            placeholders.by_digits.insert(digits.into(), position);
-        }
-        placeholders
+    pub(super) fn new(texts: Vec<String>) -> Self {
+        let digits = texts.iter().map(|text| text.as_bytes()[text.len() - DIGITS..].to_vec());
+        Self { by_digits: digits.zip(0..).collect(), texts }
     }
 
     pub fn text(&self, position: usize) -> &str {

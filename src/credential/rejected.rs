@@ -56,9 +56,9 @@ pub fn carries(head: &Parts, token: &Material) -> bool {
             value.strip_prefix(b"Basic ").and_then(|rest| BASE64_STANDARD.decode(rest).ok());
         is_in(value) || basic.is_some_and(|pair| is_in(&Zeroizing::new(pair)))
     };
-    let query = percent_decode_str(head.uri.query().unwrap_or_default());
+    let target = percent_decode_str(head.uri.path_and_query().map_or("", |it| it.as_str()));
     head.headers.values().any(|value| in_header(value.as_bytes()))
-        || is_in(&Zeroizing::new(query.collect::<Vec<_>>()))
+        || is_in(&Zeroizing::new(target.collect::<Vec<_>>()))
 }
 
 #[cfg(test)]

@@ -1,29 +1,38 @@
 //! Puts secrets in the place of placeholders.
 //!
 //! [`SwapPlan::new`] decides, with no secret in reach. [`SwapPlan::apply`] then fetches the secrets and
-//! writes them, in `Authorization` and the headers and query parameters that the policy names, and
-//! nowhere else.
+//! writes them, in `Authorization` and the headers, query parameters, fields and path segment that
+//! the policy names, and nowhere else.
 
+mod body;
 mod plan;
-mod query;
 mod shape;
 
 use std::sync::Arc;
 
 use base64::prelude::*;
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Uri, header::Entry, request::Parts, uri::PathAndQuery};
+use http::{
+    HeaderName, HeaderValue, Uri,
+    header::{CONTENT_LENGTH, Entry},
+    request::Parts,
+    uri::PathAndQuery,
+};
 use percent_encoding::percent_encode;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use smallvec::SmallVec;
 use zeroize::Zeroizing;
 
+pub use self::body::{KeyFields, MAX_BODY};
 use self::shape::Shape;
 use super::{
     Minting, Unavailable, Vault,
     encode::{QUERY_ESCAPES, header_value},
+    fields::{self, ValueAt},
     location::Material,
+    login,
     mask::Sought,
+    query,
 };
 use crate::policy::{Grant, Reason, Refusal};
 
@@ -45,6 +54,9 @@ enum Edit {
         shape: Shape,
     },
     Parameter(usize),
+    Field(ValueAt),
+    /// Write the path's first segment in the entry's format.
+    Segment,
     /// Add the entry's header.
     Add,
     #[cfg(feature = "aws")]
@@ -70,22 +82,29 @@ impl SwapPlan<'_> {
         })
     }
 
+    /// Gives the body to send, if it is no longer `body`.
+    ///
     /// On an error the request must not be sent: it may still hold a placeholder.
-    #[cfg_attr(not(feature = "aws"), expect(unused_variables))]
     pub async fn apply(
         &self,
         head: &mut Parts,
         body: &[u8],
         vault: &Vault,
         minting: &impl Fn(usize) -> Minting,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<Bytes>, Refusal> {
         for name in &self.removed_headers {
             head.headers.remove(name);
         }
-        let mut parameters = Vec::new();
+        let (mut parameters, mut values, mut segment) = (Vec::new(), Vec::new(), None);
         for (grant, edit) in &self.edits {
             let unavailable = |cause: Unavailable| unavailable(&grant.credential.service, &cause.0);
-            let (slot, material) = vault.secret(*grant, minting).await.map_err(unavailable)?;
+            let (sought, material) =
+                match vault.secret(*grant, minting).await.map_err(unavailable)? {
+                    Some(secret) => secret,
+                    // The origin's 401 is how a client learns where to sign in.
+                    None if matches!(edit, Edit::Add) => continue,
+                    None => return Err(login::signed_out(&grant.credential.service)),
+                };
             match (edit, &*material) {
                 #[cfg(feature = "aws")]
                 (Edit::Sign(signing), Material::Aws(keys)) => {
@@ -96,16 +115,15 @@ impl SwapPlan<'_> {
                         && let Some(value) = values.iter_mut().nth(*nth)
                     {
                         let secret = secret.expose_secret().as_bytes();
-                        *value = shape
-                            .fill(value.as_bytes(), secret, &slot.sought)
-                            .map_err(unavailable)?;
+                        *value =
+                            shape.fill(value.as_bytes(), secret, sought).map_err(unavailable)?;
                     }
                 }
                 (Edit::Add, Material::Text(secret)) => {
                     let (inject, secret) = (grant.inject, secret.expose_secret().as_bytes());
                     let (before, after) = inject.format.split_once("%s").unwrap_or_default();
                     let value = match &inject.username {
-                        Some(user) => basic(&[user.as_bytes(), b":", secret], &slot.sought),
+                        Some(user) => basic(&[user.as_bytes(), b":", secret], sought),
                         None => header_value(&[before.as_bytes(), secret, after.as_bytes()]),
                     };
                     head.headers.insert(&inject.header, value.map_err(unavailable)?);
@@ -113,20 +131,32 @@ impl SwapPlan<'_> {
                 (Edit::Parameter(nth), Material::Text(secret)) => {
                     parameters.push((*nth, secret.clone()))
                 }
+                (Edit::Field(at), Material::Text(secret)) => {
+                    values.push((at.clone(), secret.clone()))
+                }
+                (Edit::Segment, Material::Text(secret)) => {
+                    segment = grant.inject.segment.as_ref().map(|format| filled(format, secret))
+                }
                 _ => return Err(unavailable(Unavailable::new("it cannot be sent this way"))),
             }
         }
         if !(parameters.is_empty() && self.removed_parameters.is_empty()) {
             head.uri = self.with_parameters(&head.uri, &parameters)?;
         }
-        Ok(())
+        if let Some(segment) = segment {
+            let target = head.uri.path_and_query().map_or("", PathAndQuery::as_str);
+            let rest = &target[1 + first_segment(&head.uri).len()..];
+            head.uri = with_target(&head.uri, Zeroizing::new(["/", &segment, rest].concat()))?;
+        }
+        let body = (!values.is_empty()).then(|| fields::with_values(body, values));
+        Ok(body.inspect(|body| drop(head.headers.insert(CONTENT_LENGTH, body.len().into()))))
     }
 
     /// Every byte of the target but the swapped and removed parameters stays as it was sent.
     fn with_parameters(
         &self,
         uri: &Uri,
-        secrets: &[(usize, secrecy::SecretString)],
+        secrets: &[(usize, SecretString)],
     ) -> Result<Uri, Refusal> {
         let mut target = Zeroizing::new(format!("{}?", uri.path()));
         for (nth, parameter) in query::parameters(uri).enumerate() {
@@ -139,12 +169,31 @@ impl SwapPlan<'_> {
                 target.push_str(parameter.whole);
             }
         }
-        let mut parts = uri.clone().into_parts();
-        parts.path_and_query = PathAndQuery::from_maybe_shared(Bytes::from_owner(target)).ok();
-        Uri::from_parts(parts).map_err(|_| {
-            Reason::RequestNotAllowed.because("its URL is too long to hold the secret")
-        })
+        with_target(uri, target)
     }
+}
+
+fn with_target(uri: &Uri, target: Zeroizing<String>) -> Result<Uri, Refusal> {
+    let mut parts = uri.clone().into_parts();
+    parts.path_and_query = PathAndQuery::from_maybe_shared(Bytes::from_owner(target)).ok();
+    Uri::from_parts(parts)
+        .map_err(|_| Reason::RequestNotAllowed.because("its URL is too long to hold the secret"))
+}
+
+fn first_segment(uri: &Uri) -> &str {
+    uri.path().split('/').nth(1).unwrap_or_default()
+}
+
+/// The secret goes as it is if it can, since few origins decode a key's `:`. Otherwise it is
+/// encoded as in a query: the mask knows those two spellings.
+fn filled(format: &str, secret: &SecretString) -> Zeroizing<String> {
+    let (secret, (before, after)) =
+        (secret.expose_secret(), format.split_once("%s").unwrap_or_default());
+    let encoded =
+        Zeroizing::new(percent_encode(secret.as_bytes(), QUERY_ESCAPES).collect::<String>());
+    let is_plain =
+        secret.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~:@=+".contains(&byte));
+    Zeroizing::new([before, if is_plain { secret } else { &encoded }, after].concat())
 }
 
 fn unavailable(service: &Arc<str>, fix: &str) -> Refusal {

@@ -1,6 +1,10 @@
 //! The secrets of one policy, kept current. One is handed out only against a [`Grant`].
 
-use std::{path::Path, sync::Arc, time::SystemTime};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
 
 use futures_util::future::join_all;
 use http::request::Parts;
@@ -12,6 +16,7 @@ use super::{
     DISTINCTIVE, FILE_SUFFIX, Minting, Placeholders, Seed, Unavailable,
     cached::{Cached, Lease},
     location::{Location, Material, ReadError},
+    login::SignIn,
     mask::{Mask, OnMasked, Sought},
     mint::Inputs,
     rejected::{self, Rejected},
@@ -25,23 +30,27 @@ use crate::{
 pub struct VaultSettings {
     pub seed: Seed,
     pub on_masked: OnMasked,
+    /// Where sign-ins are kept. Without it there are none.
+    pub logins: Option<PathBuf>,
 }
 
 pub struct Vault {
     /// By the credential's position in the policy. A missing secret has none.
     opened: Vec<Option<Arc<OpenCredential>>>,
+    /// Likewise. One that gives way to a key has none.
+    sign_ins: Vec<Option<Arc<SignIn>>>,
     placeholders: Placeholders,
     warning: Option<String>,
 }
 
 /// A credential whose secret was found.
-pub(super) struct OpenCredential {
-    pub credential: Credential,
+struct OpenCredential {
+    credential: Credential,
     source: Supply,
     client_secret: Option<Supply>,
     minted: Arc<Cached<Material>>,
     rejected: Mutex<Rejected>,
-    pub sought: Sought,
+    sought: Sought,
 }
 
 /// Where a secret is, and what was last read there.
@@ -71,7 +80,7 @@ impl Vault {
         let outcomes = join_all(credentials.iter().map(|credential| async move {
             let kept = previous.into_iter().flat_map(|vault| vault.opened.iter().flatten());
             match kept.into_iter().find(|open| open.credential.has_source_of(credential)) {
-                _ if !credential.is_usable() => Ok(None),
+                _ if !credential.is_usable() || credential.login().is_some() => Ok(None),
                 Some(open) => Ok(Some(open.clone())),
                 None => OpenCredential::open(credential, vault_settings, variables).await.map(Some),
             }
@@ -88,20 +97,30 @@ impl Vault {
                     lock_cause.get_or_insert_with(|| cause.clone());
                 }
                 let fix = Unavailable::from(error).to_string();
-                for inject in &mut credential.inject {
-                    inject.unavailable.get_or_insert_with(|| fix.as_str().into());
-                }
+                credential.withhold(&fix);
                 missing.push(Missing { position, fix, is_invalid });
                 None
             }));
         }
         let warning = lock_cause
             .map(|cause| format!("no key was read for {}: {cause}", locked_out.join(", ")));
-        let vault = Self {
-            opened,
-            placeholders: Placeholders::new(&vault_settings.seed, credentials),
-            warning,
-        };
+        let mut sign_ins = Vec::new();
+        for position in 0..credentials.len() {
+            let outcome = open_sign_in(vault_settings, credentials, position, previous).await;
+            sign_ins.push(outcome.unwrap_or_else(|cause| {
+                credentials[position].withhold(&cause.to_string());
+                missing.push(Missing { position, fix: cause.to_string(), is_invalid: true });
+                None
+            }));
+        }
+        let texts = credentials.iter().zip(&sign_ins).map(|(credential, sign_in)| match sign_in {
+            Some(sign_in) => sign_in.placeholder().to_owned(),
+            // It may share its service with a key.
+            None if credential.login().is_some() => Seed::random().placeholder("", ""),
+            None => vault_settings.seed.placeholder(&credential.prefix, &credential.service),
+        });
+        let placeholders = Placeholders::new(texts.collect());
+        let vault = Self { opened, sign_ins, placeholders, warning };
         // At once, since it may be why the start is about to fail for want of any key.
         if let Some(warning) = vault.warning() {
             tracing::warn!("warning: {warning}");
@@ -120,7 +139,19 @@ impl Vault {
 
     /// Where a secret was found, in words.
     pub fn location(&self, position: usize) -> Option<String> {
-        Some(self.opened[position].as_ref()?.source.location.to_string())
+        match self.sign_in(position) {
+            Some(_) => Some("a sign-in in the sandbox".to_owned()),
+            None => Some(self.opened[position].as_ref()?.source.location.to_string()),
+        }
+    }
+
+    /// The sign-ins that are in use or can be made.
+    pub fn logins(&self) -> impl Iterator<Item = &SignIn> {
+        self.sign_ins.iter().flatten().map(|sign_in| &**sign_in)
+    }
+
+    pub fn sign_in(&self, position: usize) -> Option<&Arc<SignIn>> {
+        self.sign_ins[position].as_ref()
     }
 
     /// The files that hold secrets.
@@ -134,7 +165,7 @@ impl Vault {
 
     /// Whether `text`, which is bound for the sandbox, would give a secret away.
     pub fn has_secret_in(&self, text: &[u8]) -> bool {
-        self.opened.iter().flatten().any(|open| open.sought.is_in(text))
+        (0..self.opened.len()).filter_map(|at| self.sought(at)).any(|sought| sought.is_in(text))
     }
 
     /// `text` with the placeholder in the place of each secret that a source gave.
@@ -156,18 +187,18 @@ impl Vault {
 
     /// What to look for in the reply. Take it after the swap, so that it knows what was sent.
     pub fn mask(&self, permit: &Permit<'_>) -> Option<Mask> {
-        Mask::new(self.sent_to(permit).map(|open| &open.sought))
+        Mask::new(sent_to(permit).filter_map(|at| self.sought(at)))
     }
 
     /// Whether replies from the permitted host will be masked.
     pub fn masks(&self, permit: &Permit<'_>) -> bool {
-        self.sent_to(permit).next().is_some()
+        sent_to(permit).any(|at| self.sought(at).is_some())
     }
 
     /// Takes a request, as it was sent, that was answered with 401. A minted token on it may have
     /// been revoked, so the next request gets a new one.
     pub fn note_unauthorized(&self, permit: &Permit<'_>, sent: &Parts) {
-        for open in self.sent_to(permit) {
+        for open in sent_to(permit).filter_map(|at| self.opened[at].as_ref()) {
             open.minted.drop_if(|token, expires| {
                 rejected::carries(sent, token)
                     && open.rejected.lock().admit(token, expires, SystemTime::now())
@@ -175,18 +206,21 @@ impl Vault {
         }
     }
 
-    /// A host that a kit names but that was not granted has no secret to echo, and must not learn
-    /// one by seeing which of its guesses the mask holds back.
-    fn sent_to(&self, permit: &Permit<'_>) -> impl Iterator<Item = &Arc<OpenCredential>> + Clone {
-        let granted = permit.destinations().iter().filter(|to| to.inject.unavailable.is_none());
-        granted.filter_map(|to| self.opened[to.position].as_ref())
+    fn sought(&self, position: usize) -> Option<&Sought> {
+        let of_key = self.opened[position].as_ref().map(|open| &open.sought);
+        of_key.or_else(|| Some(&self.sign_in(position)?.sought))
     }
 
+    /// `None` is a sign-in that nobody has made yet.
     pub(super) async fn secret(
         &self,
         grant: Grant<'_>,
         minting: &impl Fn(usize) -> Minting,
-    ) -> Result<(&OpenCredential, Arc<Material>), Unavailable> {
+    ) -> Result<Option<(&Sought, Arc<Material>)>, Unavailable> {
+        if let Some(sign_in) = self.sign_in(grant.position) {
+            let token = Box::pin(sign_in.access_token(|| minting(grant.position))).await?;
+            return Ok(token.map(|token| (&sign_in.sought, Arc::new(Material::Text(token)))));
+        }
         let open = self.opened[grant.position]
             .as_ref()
             .ok_or_else(|| Unavailable::new("it is missing"))?;
@@ -199,8 +233,40 @@ impl Vault {
             }
             None => Box::pin(open.current(&open.source)).await,
         };
-        Ok((open, material?))
+        Ok(Some((&open.sought, material?)))
     }
+}
+
+/// A host that a kit names but that was not granted has no secret to echo, and must not learn one
+/// by seeing which of its guesses the mask holds back.
+fn sent_to(permit: &Permit<'_>) -> impl Iterator<Item = usize> {
+    let granted = permit.destinations().iter().filter(|to| to.inject.unavailable.is_none());
+    granted.map(|to| to.position)
+}
+
+/// Call it once the keys are read. Beside a key, a sign-in could only be an outsider's account.
+async fn open_sign_in(
+    vault_settings: &VaultSettings,
+    credentials: &mut [Credential],
+    position: usize,
+    previous: Option<&Vault>,
+) -> Result<Option<Arc<SignIn>>, Unavailable> {
+    let credential = &credentials[position];
+    let Some(login) = credential.login().filter(|_| credential.is_usable()) else {
+        return Ok(None);
+    };
+    if let Some(key) = credentials.iter().find(|other| credential.gives_way_to(other)) {
+        let why = format!("the key of `{}` is used in place of a sign-in", key.service);
+        credentials[position].withhold(&why);
+        return Ok(None);
+    }
+    // Its mask knows tokens that the store no longer has.
+    let mut kept = previous.into_iter().flat_map(|vault| vault.sign_ins.iter().flatten());
+    if let Some(sign_in) = kept.find(|sign_in| sign_in.is_for(credential)) {
+        return Ok(Some(sign_in.clone()));
+    }
+    let (folder, on_masked) = (vault_settings.logins.as_deref(), vault_settings.on_masked.clone());
+    SignIn::open(credential, login, folder, on_masked).await.map(Some)
 }
 
 impl OpenCredential {
@@ -325,7 +391,8 @@ mod tests {
         let variables =
             |name: &str| Some(if name == "LONG" { "sk-long-enough" } else { "test" }.to_owned());
         let mut spec = Draft::from_text("p.yaml", yaml, &variables).spec(&Selection::default());
-        let vault_settings = VaultSettings { seed: Seed::random(), on_masked: Arc::new(|_| {}) };
+        let vault_settings =
+            VaultSettings { seed: Seed::random(), on_masked: Arc::new(|_| {}), logins: None };
         let (vault, _) =
             Vault::open(&vault_settings, &mut spec.credentials, &variables, None).await;
         let text = "A=sk-long-enough\r\nB=test C=sk-long-enough";

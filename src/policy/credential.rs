@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use http::{HeaderName, header::AUTHORIZATION};
 use url::Url;
 
-use super::{Effect, Rule, Scope};
+use super::{Effect, Login, Rule, Scope};
 
 /// The key id, secret key and session token, as every AWS client reads them.
 pub const AWS_VARIABLES: [&str; 3] =
@@ -38,7 +38,42 @@ impl Credential {
 
     /// Whether there is any place to which its secret can be sent.
     pub fn is_usable(&self) -> bool {
-        self.inject.iter().any(|inject| inject.unavailable.is_none())
+        self.key_entries().any(|inject| inject.unavailable.is_none())
+    }
+
+    /// The `inject` entries, less a sign-in's token endpoint.
+    pub fn key_entries(&self) -> impl Iterator<Item = &Inject> {
+        self.inject.iter().filter(|inject| !inject.is_token_endpoint)
+    }
+
+    /// Has the secret count as missing. A token endpoint stays, to refuse its callers with a reason.
+    pub fn withhold(&mut self, fix: &str) {
+        for inject in self.inject.iter_mut().filter(|inject| !inject.is_token_endpoint) {
+            inject.unavailable.get_or_insert_with(|| fix.into());
+        }
+    }
+
+    pub fn login(&self) -> Option<&Login> {
+        match &self.kind {
+            Kind::Login(login) => Some(login),
+            _ => None,
+        }
+    }
+
+    /// What tells it from every other. A service can have a key and a sign-in.
+    pub fn identity(&self) -> (&str, bool) {
+        (&self.service, self.login().is_some())
+    }
+
+    /// Whether this is a sign-in, and `other` a key that is used in its place.
+    pub fn gives_way_to(&self, other: &Self) -> bool {
+        let Some(login) = self.login() else { return false };
+        let mut theirs = other.inject.iter().filter(|inject| inject.unavailable.is_none());
+        other.login().is_none()
+            && theirs.any(|theirs| {
+                login.unless.contains(&other.service)
+                    || self.key_entries().any(|ours| ours.scope.host.overlaps(&theirs.scope.host))
+            })
     }
 }
 
@@ -81,6 +116,8 @@ pub enum Kind {
     OAuth(Box<OAuth>),
     GithubApp(GithubApp),
     Aws(Aws),
+    /// The source is not read: the client signs in, and standin keeps the tokens.
+    Login(Box<Login>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -139,6 +176,12 @@ pub struct Inject {
     /// Makes an added header Basic, with this user.
     pub username: Option<String>,
     pub query: Option<String>,
+    /// A top-level field of a JSON or form body.
+    pub field: Option<String>,
+    /// The path's first segment, with `%s` for the secret.
+    pub segment: Option<String>,
+    /// It stands for a sign-in's `token_url`, which gets the refresh token and no other.
+    pub is_token_endpoint: bool,
     /// Add the header when the client sent none.
     pub always: bool,
     /// The user as which git in the sandbox sends the placeholder.
@@ -162,6 +205,9 @@ impl Inject {
             header,
             username: None,
             query: None,
+            field: None,
+            segment: None,
+            is_token_endpoint: false,
             always: false,
             git: None,
             foreign: Foreign::Refuse,
@@ -186,6 +232,8 @@ impl Inject {
             && (self.insecure_http || !other.insecure_http)
             && (&self.header, &self.format, &self.username, &self.query)
                 == (&other.header, &other.format, &other.username, &other.query)
+            && (&self.field, &self.segment, self.is_token_endpoint)
+                == (&other.field, &other.segment, other.is_token_endpoint)
     }
 
     pub fn adds_header(&self) -> bool {

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName};
 use smallvec::SmallVec;
 
 pub use self::body::BodySearch;
-use super::{Reason, Refusal, Request};
+use super::{Reason, Refusal, Request, RequestPath};
 
 const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 const PATH_HEADERS: [&str; 2] = ["x-original-url", "x-rewrite-url"];
@@ -30,7 +30,18 @@ pub(super) fn of_method(request: Request<'_>) -> Option<&'static str> {
 }
 
 pub(super) fn of_path(request: Request<'_>) -> Option<&'static str> {
-    has_header(request.headers, &PATH_HEADERS).then_some("it has a header that overrides the path")
+    of_path_in(request.headers)
+}
+
+fn of_path_in(headers: &HeaderMap) -> Option<&'static str> {
+    has_header(headers, &PATH_HEADERS).then_some("it has a header that overrides the path")
+}
+
+impl RequestPath {
+    /// Why an origin could take a request with these headers to be for another path.
+    pub fn doubt_beside(&self, headers: &HeaderMap) -> Option<&'static str> {
+        self.doubt.or_else(|| of_path_in(headers))
+    }
 }
 
 fn has_header(headers: &HeaderMap, names: &[&str]) -> bool {

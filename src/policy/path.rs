@@ -56,7 +56,7 @@ impl RequestPath {
     }
 
     /// Each that differs.
-    pub(super) fn readings(&self) -> impl Iterator<Item = &str> {
+    pub fn readings(&self) -> impl Iterator<Item = &str> {
         let loose = (self.loose != self.strict).then_some(&*self.loose);
         std::iter::once(&*self.strict).chain(loose)
     }

@@ -62,6 +62,7 @@ impl Policy {
         let url = match &self.spec.credentials.get(position)?.kind {
             Kind::OAuth(oauth) => &oauth.token_url,
             Kind::GithubApp(app) => &app.token_url,
+            Kind::Login(login) => &login.token_url,
             Kind::Fixed | Kind::Aws(_) => return None,
         };
         let target = Authority::parse(url.authority(), Some(443)).ok()?;

@@ -1,6 +1,7 @@
 //! The path of one request, from the client's head to the upstream's reply.
 
 mod head;
+mod login;
 mod mint;
 mod reply;
 
@@ -13,7 +14,10 @@ use self::{head::HopFeatures, reply::Content};
 pub use self::{head::Via, reply::Reply};
 use super::{Proxy, relay::Relay, respond::Dialect};
 use crate::{
-    credential::mask::{Masker, lfs::LfsTokens},
+    credential::{
+        login::TokenCall,
+        mask::{Masker, lfs::LfsTokens},
+    },
     http::pipeline::{self, Pipeline},
     inspect::Request,
     report::AuditEntry,
@@ -102,6 +106,9 @@ impl<'a> Exchange<'a> {
             self.entry.allowed(StatusCode::OK);
             return Ok(Outcome::Replied(Response::default()));
         }
+        if let Some(call) = authorized.token_call.take() {
+            return Box::pin(self.call_token_endpoint(&authorized, *call)).await;
+        }
         self.guard_upload(&mut authorized);
         let websocket = (self.request.is_websocket)
             .then(|| UnderWay::new(&authorized, &self.case, Some(&self.request)));
@@ -120,6 +127,19 @@ impl<'a> Exchange<'a> {
             }
             None => Outcome::Replied(reply),
         })
+    }
+
+    async fn call_token_endpoint(
+        &mut self,
+        authorized: &Authorized<'_>,
+        call: TokenCall,
+    ) -> Result<Outcome, Stop> {
+        let service = authorized.permit.credential(call.position).service.clone();
+        let (head, body) = (self.request.head.clone(), self.case.body.bytes.clone());
+        let reply = login::call(self.proxy, authorized.generation, call, head, body).await?;
+        self.entry.services.push(service);
+        self.entry.allowed(reply.status());
+        Ok(Outcome::Replied(reply.map(Content::Own)))
     }
 
     /// What the client has yet to send passes only while the policy goes on allowing it.
@@ -144,7 +164,9 @@ impl<'a> Exchange<'a> {
         }
         let minting = |position| mint::minting(self.proxy, generation, position);
         let body = std::mem::take(&mut self.case.body.bytes);
-        plan.apply(head, &body, &generation.vault, &minting).await?;
+        if let Some(swapped) = plan.apply(head, &body, &generation.vault, &minting).await? {
+            self.upload = Upload::fixed(swapped);
+        }
         self.entry.services = plan.services();
         Ok(())
     }

@@ -26,7 +26,8 @@ async fn serve(listener: TcpListener) -> JoinHandle<io::Result<()>> {
         Draft::from_text("test", "{ allow: ['127.0.0.1:*'], allow_private: [127.0.0.1] }", &|_| {
             None
         });
-    let vault_settings = VaultSettings { seed: Seed::random(), on_masked: Arc::new(|_| {}) };
+    let vault_settings =
+        VaultSettings { seed: Seed::random(), on_masked: Arc::new(|_| {}), logins: None };
     let (vault, _) = Vault::open(&vault_settings, &mut [], &|_| None, None).await;
     let pem = Ca::generate(SystemTime::now()).unwrap();
 

@@ -40,7 +40,7 @@ fn find_repeats(Draft { credentials, problems, .. }: &mut Draft) {
     let (mut services, mut variables) = (HashMap::new(), HashMap::new());
     for Placed { item, place } in credentials.iter() {
         let service = &item.service;
-        if let Some(first) = services.insert(service, place) {
+        if let Some(first) = services.insert(item.identity(), place) {
             problems.error(
                 place,
                 format!("service `{service}` is also defined at {first}: rename or remove one"),

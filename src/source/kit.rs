@@ -7,6 +7,7 @@ mod arguments;
 mod credential;
 mod grant;
 mod network;
+mod oauth;
 mod options;
 mod v1;
 mod v2;

@@ -11,7 +11,11 @@ use smallvec::SmallVec;
 
 use super::{Generation, Tenant, approval::Ask};
 use crate::{
-    credential::swap::SwapPlan,
+    credential::{
+        Vault,
+        login::TokenCall,
+        swap::{self, KeyFields, SwapPlan},
+    },
     inspect::{BodyStart, Finding, Findings, Request, Unread},
     policy::{Action, Authority, BodySearch, Permit, Reason, Refusal, Verdict},
     stop::Stop,
@@ -42,6 +46,8 @@ pub struct Authorized<'g> {
     pub generation: &'g Arc<Generation>,
     pub permit: Permit<'g>,
     pub plan: SwapPlan<'g>,
+    /// In place of a plan, for a call of a sign-in's token endpoint.
+    pub token_call: Option<Box<TokenCall>>,
     /// Must be shown the rest of the body.
     pub search: Option<Box<BodySearch>>,
     _checked: (),
@@ -85,9 +91,18 @@ impl Tenant {
             }
             Verdict::Deny(refusal) => return Err(refusal.into()),
         };
-        let (mut plan, mut search) = (SwapPlan::default(), None);
+        let (mut plan, mut token_call, mut search) = (SwapPlan::default(), None, None);
         if let Some(request) = request {
-            plan = SwapPlan::new(&permit, &request.head, generation.vault.placeholders())?;
+            token_call = case.token_call(&permit, request, &generation.vault)?;
+            if token_call.is_none() {
+                let fields = case.key_fields(&permit, request)?;
+                plan = SwapPlan::new(
+                    &permit,
+                    &request.head,
+                    &fields,
+                    generation.vault.placeholders(),
+                )?;
+            }
             let asking = case.findings.judge(permit.limits(), request, &case.body)?;
             self.obey_cancellations(case);
             if let Some(rule) = asking.filter(|_| !case.is_approved) {
@@ -104,7 +119,7 @@ impl Tenant {
         if !case.is_under_way {
             generation.rates.take(&generation.policy, permit.limits(), Instant::now)?;
         }
-        Ok(Authorized { generation, permit, plan, search, _checked: () })
+        Ok(Authorized { generation, permit, plan, token_call, search, _checked: () })
     }
 
     /// Dropping the future, as when the client leaves, withdraws a question.
@@ -155,6 +170,35 @@ impl Case {
             is_searched: false,
             is_under_way: false,
         }
+    }
+
+    fn token_call(
+        &self,
+        permit: &Permit<'_>,
+        request: &Request,
+        vault: &Vault,
+    ) -> Result<Option<Box<TokenCall>>, Halt> {
+        let endpoints = TokenCall::endpoints(permit, &request.head)?;
+        if endpoints.is_empty() {
+            return Ok(None);
+        }
+        let body = self.body.whole(TokenCall::MAX_BODY)?;
+        Ok(Some(TokenCall::read(&endpoints, &request.head, body, vault)?.into()))
+    }
+
+    /// A body that is under way was judged by its start, and had no field swapped.
+    fn key_fields(&self, permit: &Permit<'_>, request: &Request) -> Result<KeyFields, Halt> {
+        let (headers, body) = (&request.head.headers, &self.body);
+        if !KeyFields::are_named(permit) || body.declared == Some(0) || self.is_under_way {
+            return Ok(KeyFields::default());
+        }
+        if body.bytes.is_empty() && !body.is_whole {
+            return Err(Halt::Wait(Need::Body(0)));
+        }
+        Ok(match KeyFields::may_be_in(headers, &body.bytes) {
+            true => KeyFields::read(permit, headers, body.whole(swap::MAX_BODY)?),
+            false => KeyFields::default(),
+        })
     }
 
     fn search_for_method(&mut self, request: &Request) -> Result<Option<Box<BodySearch>>, Halt> {

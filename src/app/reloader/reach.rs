@@ -28,7 +28,7 @@ impl Reach {
     pub fn accept(&mut self, draft: &Draft) {
         self.removed.append(&mut self.in_force);
         self.in_force.extend(draft.credentials.iter().map(|placed| placed.item.clone()));
-        self.removed.retain(|old| self.in_force.iter().all(|new| new.service != old.service));
+        self.removed.retain(|old| self.in_force.iter().all(|new| new.identity() != old.identity()));
     }
 
     /// Gives each way in which the draft reaches further. Unless a person asked for the reload, those
@@ -63,7 +63,8 @@ impl Reach {
     }
 
     fn needs_restart(&self, new: &Credential) -> bool {
-        match self.in_force.iter().chain(&self.removed).find(|old| old.service == new.service) {
+        match self.in_force.iter().chain(&self.removed).find(|old| old.identity() == new.identity())
+        {
             Some(old) => !old.has_source_of(new),
             None => match new.source {
                 SecretSource::Default { .. } => new.kind != Kind::Fixed,
@@ -74,7 +75,7 @@ impl Reach {
 
     fn additions(&self, new: &Credential) -> BTreeSet<String> {
         let (service, old) =
-            (&new.service, self.in_force.iter().find(|old| old.service == new.service));
+            (&new.service, self.in_force.iter().find(|old| old.identity() == new.identity()));
         let further = granted(new).filter(|inject| {
             !old.is_some_and(|old| granted(old).any(|known| known.reaches_as_far_as(inject)))
         });
@@ -99,5 +100,8 @@ fn granted(credential: &Credential) -> impl Iterator<Item = &Inject> {
 fn place(inject: &Inject) -> String {
     let query = inject.query.as_ref().map(|name| format!(" and the query's `{name}`"));
     let plain = if inject.insecure_http { ", over plain HTTP too" } else { "" };
-    format!("{}, in {}{}{plain}", inject.scope.host, inject.header, query.unwrap_or_default())
+    let field = inject.field.as_ref().map(|name| format!(" and the body's `{name}`"));
+    let segment = inject.segment.as_ref().map(|format| format!(" and the path's `{format}`"));
+    let others: String = [query, field, segment].into_iter().flatten().collect();
+    format!("{}, in {}{others}{plain}", inject.scope.host, inject.header)
 }

@@ -88,6 +88,12 @@ impl State {
             forms.push(Wiped::new(
                 percent_encode(secret, QUERY_ESCAPES).flat_map(str::bytes).collect(),
             ));
+            // As it is spelt in a JSON field.
+            if secret.iter().any(|byte| b"\"\\".contains(byte)) {
+                let escaped =
+                    |byte: &u8| b"\"\\".contains(byte).then_some(b'\\').into_iter().chain([*byte]);
+                forms.push(Wiped::new(secret.iter().flat_map(escaped).collect()));
+            }
             // The sandbox picks Basic's user, so it could send more values than can be remembered.
             if !self.basic_values.is_empty() {
                 forms.extend((0..3).map(|offset| base64_core(secret, offset)));

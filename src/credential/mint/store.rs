@@ -5,28 +5,28 @@
 //! update each other's files, so that they act as one client.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::File,
     io,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
-use aws_lc_rs::digest;
 use rustix::process::{Pid, getpid, test_kill_process};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
 use zeroize::Zeroizing;
 
 use super::checked_token;
 use crate::{
-    credential::{MAX_SECRET, Unavailable, cached::Lease, location::Material},
+    credential::{
+        MAX_SECRET, Unavailable,
+        cached::Lease,
+        keeping::{blocking, entries, fingerprint, probe, take_locks},
+        location::Material,
+    },
     disk, environment,
 };
 
-/// For the lock, and for each use of the disk.
-const TIMEOUT: Duration = Duration::from_secs(20);
-const LOCK_INTERVAL: Duration = Duration::from_millis(25);
 /// An access token that is due sooner is not worth taking over.
 const MIN_USE: Duration = Duration::from_secs(1);
 
@@ -68,12 +68,7 @@ impl Store {
             lock.copies()?.iter().map(File::open).collect::<io::Result<Vec<_>>>()
         })
         .await?;
-        timeout(TIMEOUT, take_in_order(&locks)).await.map_err(|_| {
-            Unavailable::new(format!(
-                "another standin has been refreshing it for {} s: if that one is suspended, resume or end it",
-                TIMEOUT.as_secs()
-            ))
-        })??;
+        take_locks(&locks).await?;
         let access = record(&format!(".{}.access", fingerprint(purpose)));
         Ok(Self { refresh: record(""), access, _locks: locks })
     }
@@ -82,10 +77,7 @@ impl Store {
     pub async fn refresh_token(&self) -> Result<Option<SecretString>, Unavailable> {
         let record = self.refresh.clone();
         blocking(move || {
-            // A token must not be spent unless the next one can be kept.
-            let probe = record.own.with_added_extension("probe");
-            disk::write_atomically(&probe, b"\n", disk::PRIVATE)?;
-            fs::remove_file(probe)?;
+            probe(&record.own)?;
             Ok(record.read()?.map(|text| text.as_str().into()))
         })
         .await
@@ -173,45 +165,6 @@ fn token_folders(own: &Path) -> io::Result<Vec<PathBuf>> {
     folders.sort();
     folders.dedup();
     Ok(if folders.iter().any(|folder| folder == own) { folders } else { vec![own.to_owned()] })
-}
-
-/// What is no folder of this user's has none. Any other failure could hide the newest token.
-fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
-    match fs::read_dir(folder) {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => {
-            Ok(Vec::new())
-        }
-        listed => listed?.map(|entry| Ok(entry?.path())).collect(),
-    }
-}
-
-async fn take_in_order(locks: &[File]) -> Result<(), Unavailable> {
-    for lock in locks {
-        while let Err(error) = lock.try_lock() {
-            match error {
-                TryLockError::WouldBlock => sleep(LOCK_INTERVAL).await,
-                TryLockError::Error(error) => return Err(cannot_keep(error)),
-            }
-        }
-    }
-    Ok(())
-}
-
-fn fingerprint(bytes: &[u8]) -> String {
-    hex::encode(&digest::digest(&digest::SHA256, bytes).as_ref()[..8])
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<T, Unavailable> {
-    let done = timeout(TIMEOUT, tokio::task::spawn_blocking(work)).await;
-    let done = done.map_err(|_| cannot_keep("its disk gave no answer in time"))?;
-    done.map_err(cannot_keep)?.map_err(cannot_keep)
-}
-
-fn cannot_keep(cause: impl std::fmt::Display) -> Unavailable {
-    Unavailable::new(format!("cannot keep the refresh token in the state folder: {cause}"))
 }
 
 #[cfg(test)]

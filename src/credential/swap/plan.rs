@@ -8,13 +8,16 @@ use http::{
 use percent_encoding::percent_decode_str;
 
 use super::{
-    Edit, SwapPlan, query,
+    Edit, KeyFields, SwapPlan, first_segment,
     shape::{self, Shape},
     unavailable,
 };
 use crate::{
-    credential::Placeholders,
-    policy::{Destination, Foreign, Grant, Inject, Kind, Permit, Reason, Refusal, is_header_alias},
+    credential::{Placeholders, fields, query},
+    policy::{
+        Destination, Foreign, Grant, Inject, Kind, Permit, Reason, Refusal, RequestPath,
+        is_header_alias,
+    },
 };
 
 /// Parameters that mark a URL as signed. Origins refuse one that has a key besides.
@@ -27,17 +30,26 @@ const REPEATED: &str = "it is sent again with another value, and the two may be 
 enum KeyPlace<'a> {
     Header(&'a HeaderName),
     Parameter(&'a str),
+    Field(&'a str),
+    /// The path's first segment, for the entries that have this format.
+    Segment(&'a str),
 }
 
 impl KeyPlace<'_> {
     fn is_named_by(self, inject: &Inject) -> bool {
         match self {
+            _ if inject.is_token_endpoint => false,
             Self::Header(name) => {
                 name == AUTHORIZATION || is_header_alias(name, inject.header.as_str())
             }
             Self::Parameter(name) => {
-                inject.query.as_ref().is_some_and(|key| query::is_alias(name, key))
+                // Many frameworks merge the query with the body's fields.
+                inject.query.iter().chain(&inject.field).any(|key| query::is_alias(name, key))
             }
+            Self::Field(name) => {
+                inject.field.as_ref().is_some_and(|key| fields::passes_for(name, key))
+            }
+            Self::Segment(format) => inject.segment.as_deref() == Some(format),
         }
     }
 }
@@ -47,6 +59,7 @@ impl<'p> SwapPlan<'p> {
     pub fn new(
         permit: &Permit<'p>,
         head: &Parts,
+        fields: &KeyFields,
         placeholders: &Placeholders,
     ) -> Result<Self, Refusal> {
         let planner = Planner { permit, head, placeholders };
@@ -55,6 +68,8 @@ impl<'p> SwapPlan<'p> {
         if !permit.destinations().is_empty() {
             planner.read_headers(&mut plan)?;
             planner.read_query(&mut plan)?;
+            planner.read_fields(fields, &mut plan)?;
+            planner.read_segment(&mut plan)?;
             planner.add_headers(&mut plan);
         }
         Ok(plan)
@@ -69,7 +84,8 @@ struct Planner<'a, 'p> {
 
 impl<'p> Planner<'_, 'p> {
     fn entries(&self, position: usize) -> impl Iterator<Item = &Destination<'p>> + Clone {
-        self.permit.destinations().iter().filter(move |entry| entry.position == position)
+        let all = self.permit.destinations().iter();
+        all.filter(move |entry| entry.position == position && !entry.inject.is_token_endpoint)
     }
 
     fn naming(&self, key_place: KeyPlace<'_>) -> impl Iterator<Item = &Destination<'p>> + Clone {
@@ -168,6 +184,92 @@ impl<'p> Planner<'_, 'p> {
         }
     }
 
+    fn read_fields(&self, sent: &KeyFields, plan: &mut SwapPlan<'p>) -> Result<(), Refusal> {
+        if let Some(why) = sent.doubt {
+            let mut names =
+                self.permit.destinations().iter().filter_map(|to| to.inject.field.as_ref());
+            let is_guarded =
+                |name: &&String| self.replaces_foreign(KeyPlace::Field(name)) != Ok(false);
+            return names.find(is_guarded).map_or(Ok(()), |name| Err(ambiguous(name, why)));
+        }
+        for field in sent.found.iter().filter(|field| !field.value.is_empty()) {
+            let (name, key_place) = (&field.name, KeyPlace::Field(&field.name));
+            let Some(grant) = self.grant_for(Some(&field.value), key_place)? else { continue };
+            let in_query = query::parameters(&self.head.uri).any(|parameter| {
+                query::is_alias(&percent_decode_str(parameter.name).decode_utf8_lossy(), name)
+            });
+            let in_body = sent.found.iter().filter(|other| fields::passes_for(&other.name, name));
+            let repeated = (in_query || in_body.count() > 1).then_some(REPEATED);
+            if let Some(why) = field.doubt.or(repeated) {
+                return Err(ambiguous(name, why));
+            }
+            plan.edits.push((grant, Edit::Field(field.at.clone())));
+        }
+        Ok(())
+    }
+
+    fn read_segment(&self, plan: &mut SwapPlan<'p>) -> Result<(), Refusal> {
+        let entries = self.permit.destinations().iter();
+        let mut formats = entries.filter_map(|entry| entry.inject.segment.as_deref()).peekable();
+        if formats.peek().is_none() {
+            return Ok(());
+        }
+        let (sent, path) = (first_segment(&self.head.uri), RequestPath::new(self.head.uri.path()));
+        if let Some(why) = path.doubt_beside(&self.head.headers) {
+            return Err(ambiguous("the path", why));
+        }
+        let key_in = |format: &str| {
+            let (before, after) = format.split_once("%s")?;
+            sent.strip_prefix(before)?.strip_suffix(after)
+        };
+        let looks_like = |format: &&str| {
+            let format = format.to_ascii_lowercase();
+            let (before, after) = format.split_once("%s").unwrap_or_default();
+            let mut firsts = path.readings().filter_map(|reading| reading.split('/').nth(1));
+            firsts.any(|first| {
+                let first = first.to_ascii_lowercase();
+                first.len() > before.len() + after.len()
+                    && first.starts_with(before)
+                    && first.ends_with(after)
+            })
+        };
+        // Of several formats that fit, the one that leaves just a placeholder is meant.
+        let holds_ours = |format: &&str| key_in(format).and_then(|key| self.owner(key)).is_some();
+        let Some(format) = formats.clone().find(holds_ours).or_else(|| formats.find(looks_like))
+        else {
+            return Ok(());
+        };
+        let grant = self.grant_for(key_in(format), KeyPlace::Segment(format))?;
+        plan.edits.extend(grant.map(|grant| (grant, Edit::Segment)));
+        Ok(())
+    }
+
+    /// The credential of which `value` is the placeholder, and nothing more.
+    fn owner(&self, value: &str) -> Option<usize> {
+        let (position, at) = self.placeholders.find(value.as_bytes()).next()?;
+        (at.len() == value.len()).then_some(position)
+    }
+
+    /// For a place that is overwritten whole. `None` lets a foreign key pass.
+    fn grant_for(
+        &self,
+        value: Option<&str>,
+        key_place: KeyPlace<'_>,
+    ) -> Result<Option<Grant<'p>>, Refusal> {
+        let position = match value.and_then(|value| self.owner(value)) {
+            None if self.replaces_foreign(key_place)? => self.replacing(key_place),
+            owner => owner,
+        };
+        position.map(|position| self.grant(position, key_place)).transpose()
+    }
+
+    /// The credential whose secret takes the place of a foreign key here.
+    fn replacing(&self, key_place: KeyPlace<'_>) -> Option<usize> {
+        let granted = self.naming(key_place).filter_map(Destination::grant);
+        let mut replacing = granted.filter(|grant| grant.inject.foreign == Foreign::Replace);
+        replacing.find(|grant| !self.is_aws(grant.position)).map(|grant| grant.position)
+    }
+
     fn add_headers(&self, plan: &mut SwapPlan<'p>) {
         let grants = self.permit.destinations().iter().filter_map(Destination::grant);
         for grant in
@@ -201,6 +303,8 @@ impl<'p> Planner<'_, 'p> {
         let is_exact = |entry: &&Destination| match key_place {
             KeyPlace::Header(name) => name == AUTHORIZATION || name == entry.inject.header,
             KeyPlace::Parameter(name) => entry.inject.query.as_deref() == Some(name),
+            KeyPlace::Field(name) => entry.inject.field.as_deref() == Some(name),
+            KeyPlace::Segment(_) => key_place.is_named_by(entry.inject),
         };
         let fitting = self.entries(position).filter(|entry| entry.fits()).filter(is_exact);
         fitting.clone().find_map(Destination::grant).ok_or_else(|| {
@@ -221,10 +325,7 @@ impl<'p> Planner<'_, 'p> {
     /// Judges a key that is not ours: true to remove it, false to pass it.
     fn replaces_foreign(&self, key_place: KeyPlace<'_>) -> Result<bool, Refusal> {
         let entries = self.naming(key_place);
-        let mut granted = entries.clone().filter_map(Destination::grant);
-        if granted
-            .any(|grant| grant.inject.foreign == Foreign::Replace && !self.is_aws(grant.position))
-        {
+        if self.replacing(key_place).is_some() {
             return Ok(true);
         }
         if entries.clone().any(|entry| entry.fits() && entry.inject.foreign == Foreign::Allow) {
@@ -238,7 +339,7 @@ impl<'p> Planner<'_, 'p> {
         }
         let place = match key_place {
             KeyPlace::Header(name) => name.as_str(),
-            KeyPlace::Parameter(name) => name,
+            KeyPlace::Parameter(name) | KeyPlace::Field(name) | KeyPlace::Segment(name) => name,
         };
         let target = self.permit.target();
         Err(Reason::ForeignCredential

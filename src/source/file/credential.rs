@@ -7,7 +7,7 @@ use serde_yaml::Value;
 use url::Url;
 
 use super::{
-    Filled, Text, salvage,
+    Filled, Text, login, salvage,
     shape::{self, OneOrMore},
 };
 use crate::{
@@ -55,6 +55,9 @@ pub fn add(
     Some(match read {
         Read::Kept(item) => {
             let service = item.service.clone();
+            if item.login().is_some() {
+                login::deny_key_mints(draft, &item, place);
+            }
             draft.credentials.push(Placed { item, place: place.clone() });
             service
         }
@@ -86,16 +89,22 @@ fn credential(
     } else if entry.aws.is_some() && !env.is_empty() {
         found.error(&place.key("env"), "`aws` sets the standard variables itself: remove `env`");
     }
-    if !is_word(&entry.prefix) || entry.prefix.len() > 64 {
+    if !is_prefix(&entry.prefix) {
         found.error(&place.key("prefix"), "a prefix has up to 64 letters, digits, `-` and `_`");
     }
     if entry.from.is_some() && entry.aws.as_ref().is_some_and(|aws| aws.profile.is_some()) {
         found.error(&place.key("from"), "give `from` or `aws.profile`, not both");
     }
+    if entry.from.is_some() && entry.login.is_some() {
+        found.error(&place.key("from"), "a `login` gets its tokens by signing in: remove `from`");
+    }
     let source = match (entry.from.take(), &entry.aws) {
         (Some(from), _) => source(loader, from.0, ("from", place), folder, found),
         (None, Some(aws)) => {
             Some(aws.profile.as_deref().map_or(SecretSource::AwsVariables, aws_profile))
+        }
+        (None, None) if entry.login.is_some() => {
+            Some(SecretSource::Default { variables: Vec::new() })
         }
         (None, None) => Some(SecretSource::Default { variables: env.clone() }),
     };
@@ -106,9 +115,12 @@ fn credential(
     if matches!(kind, Some(Kind::Aws(_))) {
         env = vec![AWS_VARIABLES[0].to_owned()];
     }
-    let (inject, unset) = inject_entries(loader, &mut entry, place, found);
+    let (mut inject, unset) = inject_entries(loader, &mut entry, place, found);
+    if let Some(Kind::Login(login)) = &kind {
+        inject.extend(found.keep(login::endpoint(login, &place.key("login").key("token_url"))));
+    }
     // After another mistake, what would make it usable may only have been left out.
-    let is_judged = found.is_empty() && unset.is_none();
+    let is_judged = found.is_empty() && unset.is_none() && !matches!(kind, Some(Kind::Login(_)));
     if is_judged && env.is_empty() && !inject.iter().any(|it| it.adds_header() || it.git.is_some())
     {
         found.error(place, "the sandbox could not use this secret: add `env: NAME`, or `always: true` on an inject entry");
@@ -168,6 +180,10 @@ pub fn service_name(typed: &str) -> Result<Arc<str>, &'static str> {
     } else {
         Err("a service's name has only letters, digits, `-`, `_` and `.`, such as `acme`")
     }
+}
+
+pub fn is_prefix(text: &str) -> bool {
+    is_word(text) && text.len() <= 64
 }
 
 fn is_word(text: &str) -> bool {
@@ -256,8 +272,16 @@ fn kind(
         .extend(entry.oauth.take().map(|it| oauth(loader, it, &place.key("oauth"), folder, found)));
     kinds.extend(entry.github_app.take().map(|it| github_app(it, &place.key("github_app"), found)));
     kinds.extend(entry.aws.take().map(|it| found.keep(aws(it, &place.key("aws")))));
+    kinds.extend(entry.login.take().map(|written| {
+        let place = place.key("login");
+        let token_url = found.keep(https_url(&written.token_url, &place.key("token_url")));
+        Some(Kind::Login(Box::new(written.read(token_url, &place, found)?)))
+    }));
     if kinds.len() > 1 {
-        found.error(place, "a credential takes only one of `oauth`, `github_app` and `aws`");
+        found.error(
+            place,
+            "a credential takes only one of `oauth`, `github_app`, `aws` and `login`",
+        );
     }
     kinds.pop().unwrap_or(Some(Kind::Fixed))
 }
@@ -367,12 +391,17 @@ fn inject(
     let id = entry.id.and_then(|typed| found.keep(super::id(typed, place)));
     let format =
         entry.format.and_then(|typed| found.keep(header_format(&typed, &place.key("format"))));
+    let field = entry.field.and_then(|typed| found.keep(field_name(&typed, &place.key("field"))));
+    let segment =
+        entry.segment.and_then(|typed| found.keep(segment_format(&typed, &place.key("segment"))));
     let inject = Inject::new(Scope { host: host?, methods, paths }, header);
     Some(Inject {
         id,
         format: format.unwrap_or(inject.format),
         username: entry.username,
         query: entry.query.map(|name| name.trim().to_owned()),
+        field,
+        segment,
         always: entry.always,
         git: entry.git,
         foreign: entry.foreign.unwrap_or(Foreign::Refuse),
@@ -380,6 +409,23 @@ fn inject(
         safe: entry.safe,
         ..inject
     })
+}
+
+fn field_name(typed: &str, place: &Place) -> Result<String, Problem> {
+    let name = Some(typed.trim()).filter(|name| !name.is_empty() && !name.contains("%s"));
+    name.map(str::to_owned).ok_or_else(|| {
+        place.error(
+            "write the name of a top-level field, such as `token`: its whole value is the key",
+        )
+    })
+}
+
+fn segment_format(typed: &str, place: &Place) -> Result<String, Problem> {
+    let is_plain = |text: &str| is_word(&text.replace(['.', '~', ':', '@', '='], ""));
+    match typed.trim().split_once("%s") {
+        Some((before, after)) if is_plain(before) && is_plain(after) => Ok(typed.trim().to_owned()),
+        _ => Err(place.error("write the path's first segment, with no `/` and one %s for the secret, such as \"bot%s\"")),
+    }
 }
 
 /// Checks an entry's host, and the names of users that it has under these keys.

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{grant, network};
+use super::{grant, network, oauth::OAuth};
 use crate::{
     environment::is_variable_name,
     policy::{
-        AWS_VARIABLES, Aws, Credential, Effect, Foreign, HostPattern, Inject, Kind, Ports, Rule,
-        SecretSource,
+        AWS_VARIABLES, Aws, Credential, Foreign, HostPattern, Inject, Kind, Ports, SecretSource,
     },
     source::{Loader, Place, Placed, Problem, file, service_name},
 };
@@ -41,34 +40,6 @@ pub enum Scheme {
     Basic,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a map with `tokenEndpoint`")]
-pub struct OAuth {
-    #[serde(rename = "tokenEndpoint")]
-    endpoint: Option<Endpoint>,
-    #[serde(rename = "credentialFile")]
-    _credential_file: IgnoredAny,
-    #[serde(rename = "passthrough", alias = "passthroughResponse")]
-    _passthrough: IgnoredAny,
-    #[serde(rename = "resourceHosts")]
-    _resource_hosts: IgnoredAny,
-    #[serde(rename = "responseFields")]
-    _response_fields: IgnoredAny,
-    #[serde(rename = "sentinels")]
-    _sentinels: IgnoredAny,
-    #[serde(rename = "service")]
-    _service: IgnoredAny,
-    #[serde(rename = "skipIfEnv")]
-    _skip_if_env: IgnoredAny,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a map with `host` and `path`")]
-struct Endpoint {
-    host: String,
-    path: Option<String>,
-}
-
 /// A secret that a kit asks for.
 pub struct Wanted {
     pub service: String,
@@ -76,35 +47,30 @@ pub struct Wanted {
     pub variables: Vec<String>,
     pub required: bool,
     pub injections: Vec<(Injection, Place)>,
+    pub oauth: Option<(OAuth, Place)>,
     pub place: Place,
 }
 
 impl Wanted {
-    /// From the shape that versions 2 and 3 share. Its OAuth endpoint is refused on the way.
+    /// From the shape that versions 2 and 3 share.
     pub fn read(
-        loader: &mut Loader<'_>,
         service: String,
         (key, oauth): (Option<ApiKey>, Option<OAuth>),
         place: &Place,
     ) -> Result<Self, Problem> {
         let key = key.unwrap_or_default();
         let variables: Vec<_> = key.name.into_iter().filter(|name| !name.is_empty()).collect();
-        match oauth {
-            Some(oauth) => oauth.refuse(loader, &place.key("oauth"))?,
-            None if variables.is_empty() && key.inject.is_empty() => {
-                return Err(
-                    place.error("a credential needs `apiKey.name`, `apiKey.inject` or `oauth`")
-                );
-            }
-            None => {}
+        if oauth.is_none() && variables.is_empty() && key.inject.is_empty() {
+            return Err(place.error("a credential needs `apiKey.name`, `apiKey.inject` or `oauth`"));
         }
+        let oauth = oauth.map(|oauth| (oauth, place.key("oauth")));
         let injections = place.key("apiKey").items("inject", key.inject).collect();
-        Ok(Self { service, variables, required: false, injections, place: place.clone() })
+        Ok(Self { service, variables, required: false, injections, oauth, place: place.clone() })
     }
 
     /// Checks its service's name, and makes that known to `--grant`. Its variables are kept from
     /// the sandbox even if it is left out.
-    pub fn register(&self, loader: &mut Loader<'_>) -> Result<Arc<str>, Problem> {
+    fn register(&self, loader: &mut Loader<'_>) -> Result<Arc<str>, Problem> {
         let service = service_name(&self.service).map_err(|why| self.place.error(why))?;
         loader.kits.services.insert(service.clone());
         let named = self.variables.iter().map(|name| name.trim().to_owned());
@@ -113,9 +79,23 @@ impl Wanted {
         Ok(service)
     }
 
+    /// For a credential of another phase.
+    pub fn leave_out(self, loader: &mut Loader<'_>) -> Result<(), Problem> {
+        self.register(loader)?;
+        self.oauth.map_or(Ok(()), |(oauth, place)| oauth.refuse(loader, None, &place))
+    }
+
     pub fn add(self, loader: &mut Loader<'_>) -> Result<(), Problem> {
         let service = self.register(loader)?;
-        let Self { variables, required, injections, place, .. } = self;
+        let Self { variables, mut required, injections, oauth, place, .. } = self;
+        if let Some((oauth, place)) = oauth {
+            let hosts = injections.iter().map(|(injection, _)| injection.domain.clone()).collect();
+            let can_sign_in = oauth.add(loader, service.clone(), hosts, &place)?;
+            if can_sign_in && injections.is_empty() {
+                return Ok(());
+            }
+            required &= !can_sign_in;
+        }
         let env: Vec<_> = variables.iter().map(|name| name.trim().to_owned()).collect();
         if !env.iter().all(|name| is_variable_name(name)) {
             return Err(place.error("a variable's name has only letters, digits and `_`"));
@@ -209,23 +189,4 @@ impl Injection {
 fn is_bedrock(host: &HostPattern) -> bool {
     HostPattern::parse("bedrock*.*.amazonaws.com", &Ports::any())
         .is_ok_and(|bedrock| bedrock.covers_hosts(host))
-}
-
-impl OAuth {
-    /// Signing in from the sandbox would put real tokens there, so the token endpoint is denied.
-    pub fn refuse(self, loader: &mut Loader<'_>, place: &Place) -> Result<(), Problem> {
-        let Some(Endpoint { host, path }) = self.endpoint else { return Ok(()) };
-        let place = place.key("tokenEndpoint");
-        let path = path.filter(|path| !path.trim().is_empty());
-        let paths = path.map(|path| vec![format!("{}/**", path.trim().trim_end_matches('/'))]);
-        let scope = file::scope(network::host(&host, &place)?, None, paths, &place)?;
-        let note = format!(
-            "the OAuth token endpoint {scope} is refused, since it would hand real tokens to the \
-             sandbox: use an API key, or a long-lived token as `-p claude` does"
-        );
-        loader.draft.notes.warn(&place, note);
-        let rule = Rule { name: "oauth-token-endpoint".into(), ..Rule::new(Effect::Deny, scope) };
-        network::add(loader, rule, place);
-        Ok(())
-    }
 }

@@ -7,9 +7,10 @@ use serde_yaml::Value;
 
 use super::{
     arguments::Arguments,
-    credential::{Injection, OAuth, Wanted},
+    credential::{Injection, Wanted},
     grant::Pairings,
     network,
+    oauth::OAuth,
 };
 use crate::{
     policy::Effect,
@@ -96,6 +97,7 @@ impl Services {
             variables: Vec::new(),
             required: false,
             injections: Vec::new(),
+            oauth: None,
             place: place.clone(),
         })
     }
@@ -156,12 +158,19 @@ pub fn read(
         let header = header.unwrap_or_default();
         wanted.injections.push((Injection { domain, header, format, ..<_>::default() }, place));
     }
+    if let Some(oauth) = kit.oauth {
+        let place = root.key("oauth");
+        match oauth.service.clone() {
+            Some(service) => services.get(&service, &place).oauth = Some((oauth, place.clone())),
+            None => oauth.refuse(loader, None, &place)?,
+        }
+    }
     for mut wanted in services.0.into_values() {
         wanted.variables.dedup();
         let added = wanted.add(loader);
         loader.keep(added);
     }
-    kit.oauth.map_or(Ok(()), |oauth| oauth.refuse(loader, &root.key("oauth")))
+    Ok(())
 }
 
 /// The service of a variable that no source lists.

@@ -7,8 +7,9 @@ use serde_yaml::Value;
 
 use super::{
     arguments::Arguments,
-    credential::{ApiKey, OAuth, Wanted},
+    credential::{ApiKey, Wanted},
     network,
+    oauth::OAuth,
 };
 use crate::{
     policy::Effect,
@@ -92,5 +93,5 @@ pub fn read(
 
 fn add_credential(loader: &mut Loader<'_>, value: Value, place: &Place) -> Result<(), Problem> {
     let Credential { service, required, api_key, oauth, .. } = place.read(value)?;
-    Wanted { required, ..Wanted::read(loader, service, (api_key, oauth), place)? }.add(loader)
+    Wanted { required, ..Wanted::read(service, (api_key, oauth), place)? }.add(loader)
 }

@@ -7,8 +7,9 @@ use serde_yaml::Value;
 
 use super::{
     arguments::Arguments,
-    credential::{ApiKey, OAuth, Wanted},
+    credential::{ApiKey, Wanted},
     network::{self, NetworkEntry},
+    oauth::OAuth,
     options::Phase,
 };
 use crate::{
@@ -274,13 +275,13 @@ impl Reader<'_, '_> {
         place: &Place,
     ) -> Result<(), Problem> {
         let Credential { service, phase, api_key, oauth } = credential;
-        let wanted = Wanted::read(self.loader, service, (api_key, oauth), place)?;
+        let wanted = Wanted::read(service, (api_key, oauth), place)?;
         let holds = match phase {
             OneOrMore::One(phase) => phase == self.loader.kits.options.phase,
             OneOrMore::More(phases) => phases.contains(&self.loader.kits.options.phase),
         };
         if !holds {
-            return wanted.register(self.loader).map(drop);
+            return wanted.leave_out(self.loader);
         }
         self.injected.extend(wanted.injections.iter().filter_map(|(injection, place)| {
             Some((network::host(&injection.domain, place).ok()?, place.clone()))

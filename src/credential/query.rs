@@ -15,12 +15,16 @@ pub struct Parameter<'a> {
 
 /// Splits at `;` too, as some origins do, so that no key is overlooked.
 pub fn parameters(uri: &Uri) -> impl Iterator<Item = Parameter<'_>> {
-    let query = uri.query().unwrap_or("");
+    split(uri.path(), uri.query().unwrap_or(""))
+}
+
+/// The same for the query that follows `path`, or for a form, which has none.
+pub fn split<'a>(path: &'a str, query: &'a str) -> impl Iterator<Item = Parameter<'a>> {
     let (mut start, mut quotes) = (0, 0);
     query.split_inclusive(['&', ';']).map(move |whole| {
         let (pair, separator) = whole.split_at(whole.trim_end_matches(['&', ';']).len());
-        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        let (before, is_in_quotes) = ((uri.path(), &query[..start]), quotes % 2 == 1);
+        let (name, value) = pair.split_once('=').unwrap_or((pair, &pair[pair.len()..]));
+        let (before, is_in_quotes) = ((path, &query[..start]), quotes % 2 == 1);
         start += whole.len();
         quotes += whole.matches('"').count();
         Parameter { name, value, separator, whole, before, is_in_quotes }
