@@ -9,6 +9,7 @@ mod completions;
 mod explain;
 mod health;
 mod log;
+mod logout;
 mod man;
 mod output;
 mod pending;
@@ -58,6 +59,8 @@ enum Command {
     Prepare(ServeOptions),
     /// Keep secrets in the OS keychain
     Secret(secret::Args),
+    /// Forget a sign-in that was made in a sandbox
+    Logout(logout::Args),
     /// Say what a policy allows, and how to fix each problem with it
     Check(check::Args),
     /// Give the verdict on one request, and its rule
@@ -106,6 +109,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Prepare(args) => prepare::run(args),
         Command::Secret(args) => secret::run(args),
+        Command::Logout(args) => logout::run(args),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Policies(args) => policies::run(args),

@@ -31,8 +31,11 @@ impl LoadedPolicy {
         let draft = Draft::from_text("policy", yaml, variables);
         draft.problems.check().ok()?;
         let mut spec = draft.spec(&Selection::default());
-        let vault_settings =
-            VaultSettings { seed: Seed(Default::default()), on_masked: Arc::new(|_| {}) };
+        let vault_settings = VaultSettings {
+            seed: Seed(Default::default()),
+            on_masked: Arc::new(|_| {}),
+            logins: None,
+        };
         let opened = Vault::open(&vault_settings, &mut spec.credentials, variables, None);
         let (vault, _) =
             tokio::runtime::Builder::new_current_thread().build().ok()?.block_on(opened);
@@ -56,7 +59,8 @@ impl LoadedPolicy {
 
     /// The head as it would go upstream, unless it is refused.
     pub fn swap(&self, permit: &Permit<'_>, mut head: Parts) -> Option<Parts> {
-        let plan = SwapPlan::new(permit, &head, self.vault.placeholders()).ok()?;
+        let plan =
+            SwapPlan::new(permit, &head, &Default::default(), self.vault.placeholders()).ok()?;
         let no_minting = |_| unreachable!("secrets from variables are not minted");
         plan.apply(&mut head, &[], &self.vault, &no_minting).now_or_never()?.ok()?;
         Some(head)

@@ -9,6 +9,7 @@ mod background;
 mod credential;
 mod host;
 mod index;
+mod login;
 mod names;
 mod overrides;
 mod path;
@@ -30,6 +31,7 @@ pub use self::{
         SecretSource,
     },
     host::{Authority, Host},
+    login::{Login, LoginFile},
     names::{Effect, NameRules, Protocol, Wording},
     overrides::{BodySearch, is_header_alias},
     path::{PathPattern, RequestPath},

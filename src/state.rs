@@ -93,10 +93,8 @@ impl State {
 
     fn seed_in(&self, name: &str) -> Result<Seed, StateError> {
         let (path, text) = self.read_or_make(name, || Ok(hex::encode(&Seed::random().0).into()))?;
-        let mut seed = Seed(Zeroizing::default());
-        let read = hex::decode_to_slice(text.trim(), &mut *seed.0);
-        read.map(|()| seed)
-            .map_err(|_| StateError::Damaged(path, "it is not 64 hex digits".to_owned()))
+        Seed::from_hex(&text)
+            .ok_or_else(|| StateError::Damaged(path, "it is not 64 hex digits".to_owned()))
     }
 
     pub fn ca(&self, _: &Lock) -> Result<Ca, StateError> {

@@ -1,6 +1,31 @@
 # Codex, with an OpenAI API key or a ChatGPT sign-in.
 include:
   - openai
+allow:
+  - host: auth.openai.com
+    methods: [POST]
+    paths: [/api/accounts/deviceauth/usercode, /api/accounts/deviceauth/token]
+    safe: true
+credentials:
+  - service: chatgpt
+    login:
+      token_url: https://auth.openai.com/oauth/token
+      callback_port: 1455
+      # With an API key, that is used, and no sign-in is taken.
+      unless: [openai]
+      # So that one sign-in serves every project.
+      file:
+        path: ~/.codex/auth.json
+        text: >-
+          {"auth_mode": "chatgpt", "last_refresh": "{{now}}", "tokens": {"id_token": "{{id_token}}",
+          "access_token": "{{access_token}}", "refresh_token": "{{refresh_token}}",
+          "account_id": "{{claim.chatgpt_account_id}}"}}
+    inject:
+      - { host: chatgpt.com, paths: ["/backend-api/codex/**", "/backend-api/wham/**"] }
+      - host: chatgpt.com
+        methods: [POST]
+        paths: [/backend-api/codex/responses, /backend-api/codex/responses/compact]
+        safe: true
 agent:
   command: [codex]
   install: npm install -g @openai/codex

@@ -34,6 +34,12 @@ impl Folder {
             .map_or_else(|| self.under("XDG_STATE_HOME", ".local/state", "--state"), Ok)
     }
 
+    /// Where sign-ins are kept. They serve every name, unless --state sets this proxy apart.
+    pub fn logins(&self) -> Option<PathBuf> {
+        let shared = Self { name: "default".to_owned(), ..self.clone() };
+        Some(shared.state().ok()?.join("logins"))
+    }
+
     pub fn under(&self, variable: &str, in_home: &str, flag: &str) -> Result<PathBuf, Failure> {
         let base = environment::base_folder(variable, in_home);
         let base = base.ok_or_else(|| {

@@ -1,6 +1,7 @@
 //! `standin run`: a proxy, and a command that has no other way out.
 
 mod job;
+mod logins;
 mod messages;
 mod packages;
 
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     compat::clearance::Imitation,
-    credential::Seed,
+    credential::{Seed, VaultSettings},
     environment,
     proxy::{Access, Listener, Proxy},
     report::Reporter,
@@ -75,8 +76,9 @@ async fn launch(
     let ssh = args.ssh.resolve()?;
     let mut draft = Draft::load(&args.selection, &environment::var);
     draft.rules.extend(ssh.iter().flat_map(Ssh::tunnels));
-    let loaded =
-        load::finish(draft, &args.selection, &start::vault_settings(seed, &metrics)).await?;
+    let vault_settings =
+        VaultSettings { logins: args.folder.logins(), ..start::vault_settings(seed, &metrics) };
+    let loaded = load::finish(draft, &args.selection, &vault_settings).await?;
     loaded.draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
     args.check(&loaded.generation.vault)?;
     agent::check_access(&args.selection, &loaded)?;
@@ -122,6 +124,7 @@ async fn launch(
         job::describe(args, &loaded, &share, &state, &proxy.tenant, copies.path())?;
     share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
     args.selection.agent.iter().try_for_each(|profile| agent::seed::plant(profile, &job))?;
+    logins::prepare(&loaded.generation.vault, &job.view, &ports)?;
     packages::give_settings(&loaded.draft.packages, &share, &mut job)?;
     ssh.map(|ssh| ssh.open(&share, &mut job)).transpose()?;
     if loaded.generation.policy.may_ask() {

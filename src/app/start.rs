@@ -32,6 +32,7 @@ pub fn vault_settings(seed: Seed, metrics: &Arc<Metrics>) -> VaultSettings {
     let metrics = metrics.clone();
     VaultSettings {
         seed,
+        logins: None,
         on_masked: Arc::new(move |service| metrics.masked.with_label_values(&[service]).inc()),
     }
 }

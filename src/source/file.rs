@@ -3,6 +3,7 @@
 mod access;
 mod agent;
 mod credential;
+pub(super) mod login;
 mod salvage;
 mod shape;
 
@@ -13,7 +14,7 @@ use serde_yaml::Value;
 
 pub use self::{access::FileAccess, credential::service_name};
 pub(super) use self::{
-    credential::{check_inject, header_format, header_name},
+    credential::{check_inject, header_format, header_name, is_prefix},
     shape::{Text, present},
 };
 use super::{Loader, Place, Placed, Problem, Problems};

@@ -106,6 +106,8 @@ pub struct Credential {
     pub github_app: Option<GithubApp>,
     /// Sign requests anew with the host's AWS keys.
     pub aws: Option<Aws>,
+    /// Let the client sign in by OAuth, and keep the tokens outside the sandbox.
+    pub login: Option<super::login::Written>,
 }
 
 /// One of `env`, `file`, `command` and `keyring`.
@@ -155,6 +157,10 @@ pub struct Inject {
     pub username: Option<String>,
     /// A query parameter in which the placeholder is swapped.
     pub query: Option<String>,
+    /// A top-level field of a JSON or form body in which the placeholder is swapped.
+    pub field: Option<String>,
+    /// The path's first segment, with %s for the secret, such as bot%s.
+    pub segment: Option<String>,
     /// Add the header when the client sent none.
     #[serde(default)]
     pub always: bool,
