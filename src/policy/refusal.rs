@@ -19,6 +19,8 @@ pub enum Reason {
     AmbiguousRequest,
     MisplacedPlaceholder,
     ForeignCredential,
+    /// A grant that trades a token for another key. Codex tries one after each sign-in, and does without.
+    KeyMinting,
     SecretUnavailable,
     /// A sign-in is wanted. Its 401 has the client offer one.
     SignedOut,
@@ -42,7 +44,7 @@ impl Reason {
             Self::AuthorityMismatch => "authority_mismatch",
             Self::AmbiguousRequest => "ambiguous_request",
             Self::MisplacedPlaceholder => "misplaced_placeholder",
-            Self::ForeignCredential => "foreign_credential",
+            Self::ForeignCredential | Self::KeyMinting => "foreign_credential",
             Self::SecretUnavailable | Self::SignedOut => "secret_unavailable",
             Self::ReadOnly => "read_only",
             Self::ToolNotAllowed => "tool_not_allowed",
@@ -50,6 +52,11 @@ impl Reason {
             Self::RateLimited { .. } => "rate_limited",
             Self::Expired => "expired",
         }
+    }
+
+    /// Whether clients meet it as a matter of course, so that only the audit log should have it.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::Background | Self::KeyMinting)
     }
 
     pub fn because(self, message: impl Into<String>) -> Refusal {

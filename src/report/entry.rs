@@ -96,6 +96,10 @@ impl AuditEntry {
             self.reporter.alerts.raise(|| format!("refused {target}. To allow it: {command}"));
         }
         let fix = refusal.fix.as_ref().map(ToString::to_string);
+        if refusal.reason.is_routine() {
+            let reason = Some(refusal.reason.code());
+            return (self.decision, self.reason, self.fix) = (Decision::Deny, reason, fix);
+        }
         self.stopped(Decision::Deny, refusal.reason.code(), &refusal.message, fix, command);
     }
 

@@ -49,9 +49,6 @@ struct State {
 
 impl Notices {
     pub(super) fn tell(&self, notice: Notice) {
-        if notice.reason == Reason::Background.code() {
-            return;
-        }
         let state = &mut *self.0.lock();
         if state.window_began.is_none_or(|began| began.elapsed() > WINDOW) {
             state.window_began = Some(Instant::now());

@@ -105,7 +105,7 @@ impl TokenCall {
                 };
                 Ok(call(meant.unwrap_or(first), Asks::SignIn(client)))
             }
-            None => Err(foreign(
+            None => Err(Reason::KeyMinting.because(
                 "this grant would mint another key: only a sign-in by code or device, and its refresh, may pass",
             )),
         }
