@@ -72,6 +72,10 @@ pub fn options(
 fn read(policy: &str, state: Option<PathBuf>) -> Result<Agent, Failure> {
     let alone = Selection { policies: vec![policy.to_owned()], state, ..Selection::default() };
     let draft = Draft::load(&alone, &environment::var);
+    // The person typed no such flag.
+    if let Some(unread) = draft.problems.errors().find(|it| it.place.document() == "--policy") {
+        return Err(Failure::new(Printable(&unread.message).to_string()));
+    }
     draft.problems.check()?;
     let agent = draft.agent.ok_or_else(|| {
         Failure::new(format!(

@@ -113,7 +113,7 @@ fn a_bad_profile_or_a_missing_agent_is_told_with_its_fix() {
     let machine = machine_with(&["crush"]);
     for (arguments, message) in [
         ("Cluade", "did you mean `claude`?"),
-        ("./absent.yaml", "cannot read ./absent.yaml"),
+        ("./absent.yaml", "standin: cannot read ./absent.yaml"),
         ("rules/policy.yaml", "needs `agent: { command: [PROGRAM] }`"),
         ("crush --own-login", "drop the flag"),
         ("crush --unconfined", "use `standin run --unconfined`"),
