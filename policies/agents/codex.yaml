@@ -29,6 +29,7 @@ credentials:
 agent:
   command: [codex]
   install: npm install -g @openai/codex
+  sign_in: With a ChatGPT plan, sign in when Codex asks. The tokens stay outside the sandbox.
   seed:
     - file: ~/.codex/config.toml
       set:

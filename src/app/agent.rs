@@ -138,7 +138,12 @@ pub fn check_access(selection: &Selection, loaded: &Loaded) -> Result<(), Failur
     }
     let all = loaded.generation.policy.spec().credentials.iter();
     let offered: Vec<_> = all.filter(|it| agent.services.contains(&it.service)).collect();
-    if offered.iter().any(|credential| credential.is_usable()) {
+    let logins = loaded.generation.vault.logins();
+    let logins: Vec<_> =
+        logins.filter(|it| agent.services.contains(&it.service().into())).collect();
+    if offered.iter().any(|credential| credential.is_usable() && credential.login().is_none())
+        || logins.iter().any(|login| login.is_signed_in())
+    {
         return Ok(());
     }
     let keys: Vec<_> =
@@ -153,7 +158,7 @@ pub fn check_access(selection: &Selection, loaded: &Loaded) -> Result<(), Failur
     message.extend(agent.sign_in.iter().map(|how| format!("\n{}", Printable(how))));
     // What the person added may lead to a model, as `-p bedrock` does.
     let mut added = selection.policies.iter().skip(1).chain(&selection.allow);
-    if added.all(|name| name == packages::NAME) {
+    if logins.is_empty() && added.all(|name| name == packages::NAME) {
         return Err(Failure::new(message));
     }
     message.lines().for_each(|line| tracing::warn!("{line}"));

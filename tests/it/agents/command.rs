@@ -140,7 +140,16 @@ fn a_bad_profile_or_a_missing_agent_is_told_with_its_fix() {
 
 #[test]
 fn with_no_key_standin_says_how_to_get_a_key_or_a_sign_in() {
-    let machine = machine_with(&["claude"]);
+    let machine = machine_with(&["claude", "codex"]);
+    let with_key =
+        "OPENAI_API_KEY=made-up standin agent codex -- 'grep -c apikey ~/.codex/auth.json'";
+    assert_eq!(machine.bare(with_key).success(), "1\n");
+    // Codex can sign in, and offers to once the last key's placeholder is gone.
+    let signed_out = machine.bare("standin agent codex -- 'ls ~/.codex'");
+    let advice = ["export OPENAI_API_KEY", "sign in when Codex asks"];
+    assert!(advice.iter().all(|it| signed_out.stderr.contains(it)), "{signed_out:?}");
+    assert_eq!(signed_out.success(), "config.toml\n");
+
     for advice in ["ANTHROPIC_API_KEY", "standin secret set anthropic", "claude --own-login"] {
         machine.bare("standin agent claude").assert_refused(advice);
     }
