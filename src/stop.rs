@@ -147,6 +147,8 @@ impl Stop {
         match self {
             Self::Refused(refusal) => match refusal.reason {
                 Reason::RateLimited { .. } => StatusCode::TOO_MANY_REQUESTS,
+                // So that the client offers to sign in again.
+                Reason::SignedOut => StatusCode::UNAUTHORIZED,
                 _ => StatusCode::FORBIDDEN,
             },
             Self::Failed(failure, _) => {
