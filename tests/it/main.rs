@@ -9,6 +9,8 @@ mod clients;
 #[cfg(target_os = "linux")]
 mod containers;
 #[cfg(target_os = "linux")]
+mod day;
+#[cfg(target_os = "linux")]
 mod faults;
 mod fuzz_seeds;
 mod git;
