@@ -1,5 +1,6 @@
 //! Tokens minted from a client secret, a refresh token or a GitHub App's key, and AWS signatures.
 
+mod login;
 mod renewal;
 
 use std::{

@@ -1,5 +1,7 @@
 //! Which requests get a secret, where on them, and which are refused for the keys that they carry.
 
+mod places;
+
 use base64::prelude::*;
 use http::Response;
 
