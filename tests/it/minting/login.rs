@@ -1,5 +1,8 @@
 //! A client that signs in by itself, and gets only placeholders.
 
+mod agents;
+mod mcp;
+
 use std::{
     collections::HashMap,
     os::unix::fs::symlink,
@@ -305,7 +308,10 @@ async fn standin_refreshes_for_a_client_that_has_only_a_variable() {
         let is_refresh = super::form(seen).get("refresh_token").is_some_and(|it| it == REAL);
         let (n, expires_in) = if is_refresh { (2, 3600) } else { (1, 0) };
         let access = format!("{REAL}-access-{n}");
-        reply(200, json!({ "access_token": access, "refresh_token": REAL, "expires_in": expires_in }))
+        reply(
+            200,
+            json!({ "access_token": access, "refresh_token": REAL, "expires_in": expires_in }),
+        )
     });
     let provider = Provider { issuer: issuer.await, ..Provider::start(Format::Form).await };
     let setup = provider.setup();
