@@ -107,7 +107,7 @@ impl Confinement {
         serve: impl FnOnce(Entrances) -> std::io::Result<()>,
     ) -> Result<Ending, Error> {
         if self.shares_loopback() && job.view.boundary.is_set() {
-            return Err(view::BoundaryError::Unenforced.into());
+            return Err(error::BoundaryError::Unenforced.into());
         }
         let (launcher, proxy) = match self {
             #[cfg(target_os = "linux")]

@@ -64,6 +64,11 @@ pub fn run(args: Args) -> Outcome {
         (_, true) => audience.remove(&allowances, args.everywhere)?,
         _ => audience.allow(&allowances, args.everywhere)?,
     };
+    if !args.remove && args.hosts.iter().any(|host| host.trim().starts_with("localhost:")) {
+        eprintln!(
+            "standin: under `run` and `agent`, localhost is the sandbox's own: for a server of yours, use --forward PORT"
+        );
+    }
     told.done.iter().try_for_each(output::line)?;
     told.notes.iter().for_each(|note| eprintln!("standin: {note}"));
     match told.failed.is_empty() {

@@ -57,7 +57,7 @@ pub enum Error {
     Unmountable(PathBuf),
 
     #[error(transparent)]
-    Boundary(#[from] super::view::BoundaryError),
+    Boundary(#[from] BoundaryError),
 
     #[error(
         "the run was stopped: the hidden file {0:?} was replaced, and the command may have seen the \
@@ -76,6 +76,33 @@ pub enum Error {
          engines do not"
     )]
     Engine { engine: &'static str, status: std::process::ExitStatus },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BoundaryError {
+    #[error(
+        "--write, --private-home and a policy's `files` are enforced only on Linux, and not under \
+         --unconfined, so the command was not run. Use `standin run` without them"
+    )]
+    Unenforced,
+    #[error("a private home needs a home folder to stand in for: set HOME to yours")]
+    NoHome,
+    #[error(
+        "{0:?} would bring your whole home folder into the sandbox. Start in a project's folder, \
+         and name only paths inside the home folder"
+    )]
+    WholeHome(PathBuf),
+    #[error("{0:?} is to be writable, but does not exist. Make it first, or correct the path")]
+    Missing(PathBuf),
+    #[error(
+        "{0:?} is to be writable, but is hidden from the command. Drop it, or add --show for it"
+    )]
+    Hidden(PathBuf),
+    #[error(
+        "{0:?} is a symbolic link that a sandbox could have made, and it leads out of the writable \
+         folders. Name the real path instead"
+    )]
+    PlantedLink(PathBuf),
 }
 
 impl Error {

@@ -1,5 +1,6 @@
 //! The share folder: all that a sandbox needs to use the proxy, and nothing secret.
 
+mod aws;
 mod job;
 mod launchers;
 mod nss;

@@ -3,7 +3,6 @@
 //! The policy's secrets are kept out for certain, under any name. The rest is a guess from names
 //! and values, which errs towards withholding, since `--env` undoes it.
 
-mod aws;
 mod joining;
 
 use std::{

@@ -31,11 +31,7 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 pub use self::{
-    agents::Lent,
-    boundary::{BoundaryError, FileOptions},
-    copies::Copier,
-    home::PrivateHome,
-    project::Project,
+    agents::Lent, boundary::FileOptions, copies::Copier, home::PrivateHome, project::Project,
     review::Review,
 };
 pub(super) use self::{home::make_place, stores::blank_for, trail::Trail};

@@ -12,9 +12,9 @@ use std::{path::Path, sync::Arc};
 use ipnet::IpNet;
 use serde_yaml::Value;
 
-pub use self::{access::FileAccess, credential::service_name};
+pub use self::access::FileAccess;
 pub(super) use self::{
-    credential::{check_inject, header_format, header_name, is_prefix},
+    credential::{check_inject, header_format, header_name},
     shape::{Text, present},
 };
 use super::{Loader, Place, Placed, Problem, Problems};
@@ -199,6 +199,25 @@ fn id(Text(id): Text, place: &Place) -> Result<Arc<str>, Problem> {
         return Err(place.key("id").error("an id is one line of text, such as `wiki`"));
     }
     Ok(id.trim().into())
+}
+
+pub fn service_name(typed: &str) -> Result<Arc<str>, &'static str> {
+    let name = typed.trim().to_ascii_lowercase();
+    if name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && is_word(&name.replace('.', ""))
+    {
+        Ok(name.into())
+    } else {
+        Err("a service's name has only letters, digits, `-`, `_` and `.`, such as `acme`")
+    }
+}
+
+pub fn is_prefix(text: &str) -> bool {
+    is_word(text) && text.len() <= 64
+}
+
+fn is_word(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 fn private_range(typed: &str, place: &Place) -> Result<IpNet, Problem> {

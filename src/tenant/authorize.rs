@@ -183,7 +183,7 @@ impl Case {
             return Ok(None);
         }
         let body = self.body.whole(TokenCall::MAX_BODY)?;
-        Ok(Some(TokenCall::read(&endpoints, &request.head, body, vault)?.into()))
+        Ok(Some(TokenCall::read(&endpoints, &request.head, body, |at| vault.sign_in(at))?.into()))
     }
 
     /// A body that is under way was judged by its start, and had no field swapped.

@@ -7,10 +7,7 @@ use http::{header::AUTHORIZATION, request::Parts};
 
 use super::{Begun, SignIn, store::Client};
 use crate::{
-    credential::{
-        Vault,
-        fields::{Field, Format, ValueAt, passes_for},
-    },
+    credential::fields::{Field, Format, ValueAt, passes_for},
     policy::{Authority, Destination, Permit, Reason, Refusal},
 };
 
@@ -58,11 +55,11 @@ impl TokenCall {
     }
 
     /// `body` is `None` if it is over [`Self::MAX_BODY`].
-    pub fn read(
+    pub fn read<'v>(
         endpoints: &[Destination<'_>],
         head: &Parts,
         body: Option<&[u8]>,
-        vault: &Vault,
+        sign_in: impl Fn(usize) -> Option<&'v Arc<SignIn>>,
     ) -> Result<Self, Refusal> {
         let names = [&["grant_type", "refresh_token", "code"][..], &OF_THE_CLIENT].concat();
         let fields = (body.zip(Format::declared(&head.headers)))
@@ -70,7 +67,7 @@ impl TokenCall {
             .and_then(|(body, format)| format.fields(body, &names))
             .ok_or_else(|| ambiguous("it is not plain JSON or a form, of at most 64 KiB"))?;
         let open: Vec<_> = (endpoints.iter())
-            .filter_map(|to| Some((to, vault.sign_in(to.grant()?.position)?)))
+            .filter_map(|to| Some((to, sign_in(to.grant()?.position)?)))
             .collect();
         let Some(first) = open.first() else {
             return Err(foreign("no sign-in is taken here, since a key serves these hosts")

@@ -9,7 +9,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{PrivateHome, Project, Trail, View, stores};
-use crate::{environment::Environment, sandbox::Error, source::FileAccess};
+use crate::{
+    environment::Environment,
+    sandbox::{Error, error::BoundaryError},
+    source::FileAccess,
+};
 
 /// The name under which a plain `run` keeps its home.
 const PLAIN_RUN: &str = "run";
@@ -27,33 +31,6 @@ pub struct FileOptions {
     /// Whose private home it is. It is a plain file name.
     #[arg(skip)]
     pub agent: Option<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum BoundaryError {
-    #[error(
-        "--write, --private-home and a policy's `files` are enforced only on Linux, and not under \
-         --unconfined, so the command was not run. Use `standin run` without them"
-    )]
-    Unenforced,
-    #[error("a private home needs a home folder to stand in for: set HOME to yours")]
-    NoHome,
-    #[error(
-        "{0:?} would bring your whole home folder into the sandbox. Start in a project's folder, \
-         and name only paths inside the home folder"
-    )]
-    WholeHome(PathBuf),
-    #[error("{0:?} is to be writable, but does not exist. Make it first, or correct the path")]
-    Missing(PathBuf),
-    #[error(
-        "{0:?} is to be writable, but is hidden from the command. Drop it, or add --show for it"
-    )]
-    Hidden(PathBuf),
-    #[error(
-        "{0:?} is a symbolic link that a sandbox could have made, and it leads out of the writable \
-         folders. Name the real path instead"
-    )]
-    PlantedLink(PathBuf),
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -2,30 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use crate::source::{Loader, Place, file::present};
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map with `home`, `write` or `read`")]
-pub struct Files {
-    /// With `private`, the sandbox has a home folder of its own, which is kept for the project.
-    #[serde(default, deserialize_with = "present")]
-    home: Option<Home>,
-    /// The only paths that can be written, apart from temporary folders. `.` is the working folder.
-    #[serde(default, deserialize_with = "present")]
-    write: Option<Vec<String>>,
-    /// Paths that the private home shows, read-only, if they exist.
-    #[serde(default)]
-    read: Vec<String>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Home {
-    Private,
-}
+use super::shape::access::Files;
+use crate::source::{Loader, Place};
 
 /// What all the `files` blocks add up to. A relative path starts at the working folder.
 #[derive(Debug, Clone, Default)]

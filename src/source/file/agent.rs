@@ -1,76 +1,19 @@
-//! Reads the `agent` block. The doc comments here become the JSON Schema's descriptions.
+//! Reads the `agent` block.
 
-use std::{
-    collections::BTreeMap,
-    path::{Component, Path},
-};
-
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use std::path::{Component, Path};
 
 use super::{
     Loader, Place, Problem, rules, salvage,
-    shape::{HostOr, RuleEntry, Text, Unread},
+    shape::{
+        Text,
+        agent::{Block, OwnLoginBlock, Seed},
+    },
 };
 use crate::{
     environment::is_variable_name,
     policy::Effect,
     source::agent::{Agent, Format, OwnLogin, SeedFile},
 };
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map with `command`")]
-#[schemars(rename = "Agent")]
-pub struct Block {
-    /// The program and its arguments.
-    command: Vec<Text>,
-    /// The command that installs it, to be shown when it is missing.
-    install: Option<String>,
-    /// How to sign in, to be shown when no key is found.
-    sign_in: Option<String>,
-    /// Files in the private home, which are brought up to date at each start.
-    #[serde(default)]
-    seed: Vec<Seed>,
-    /// Requests that it makes unasked. Unless a rule allows one, it is refused without a word.
-    #[serde(default)]
-    background: Vec<Unread<HostOr<RuleEntry>>>,
-    /// What changes under --own-login.
-    own_login: Option<OwnLoginBlock>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map with `file`")]
-struct Seed {
-    /// A path that starts with `~/`.
-    file: String,
-    /// Only if the sandbox is given this variable.
-    #[serde(rename = "if")]
-    needs: Option<String>,
-    /// Settings for a .json or .toml file. ${NAME} is PWD, HOME or a variable that standin sets.
-    set: Option<Map<String, Value>>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map with `terms` and `allow`")]
-#[schemars(rename = "OwnLogin")]
-struct OwnLoginBlock {
-    /// The address of the provider's terms.
-    terms: String,
-    /// How to sign in, to be shown at the start.
-    how: Option<String>,
-    /// The services whose credentials are left out.
-    #[serde(default)]
-    instead_of: Vec<String>,
-    /// What the sign-in and its token need to reach.
-    allow: Vec<Unread<HostOr<RuleEntry>>>,
-    #[serde(default)]
-    deny: Vec<Unread<HostOr<RuleEntry>>>,
-    #[serde(default)]
-    seed: Vec<Seed>,
-    #[serde(default)]
-    sandbox_env: BTreeMap<String, Text>,
-}
 
 /// The block takes the place of any that the file includes.
 pub(super) fn add(loader: &mut Loader<'_>, block: serde_yaml::Value, place: &Place) {

@@ -7,7 +7,7 @@ use serde_yaml::Value;
 use url::Url;
 
 use super::{
-    Filled, Text, login, salvage,
+    Filled, Text, is_prefix, is_word, login, salvage, service_name,
     shape::{self, OneOrMore},
 };
 use crate::{
@@ -169,25 +169,6 @@ fn inject_entries(
         entries.extend(inject(host, written, &place, found));
     }
     (entries, None)
-}
-
-pub fn service_name(typed: &str) -> Result<Arc<str>, &'static str> {
-    let name = typed.trim().to_ascii_lowercase();
-    if name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && is_word(&name.replace('.', ""))
-    {
-        Ok(name.into())
-    } else {
-        Err("a service's name has only letters, digits, `-`, `_` and `.`, such as `acme`")
-    }
-}
-
-pub fn is_prefix(text: &str) -> bool {
-    is_word(text) && text.len() <= 64
-}
-
-fn is_word(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 /// Reads the `from`, or the like, that stands under `key`.

@@ -1,15 +1,11 @@
 //! Reads a credential's `login`, and gives the entries that any sign-in brings with it.
 
-use std::{
-    num::NonZeroU16,
-    path::{Component, Path},
-};
+use std::num::NonZeroU16;
+use std::path::{Component, Path};
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use url::Url;
 
-use super::shape::OneOrMore;
+use super::shape::{OneOrMore, login::Written};
 use crate::{
     policy::{Credential, Effect, HostPattern, Inject, Login, LoginFile, Ports, Rule},
     source::{Draft, Place, Placed, Problem, Problems},
@@ -20,30 +16,6 @@ const KEY_MINTS: [(&str, &str); 1] =
     [("api.anthropic.com", "/api/oauth/claude_cli/create_api_key/**")];
 const FILLED_IN: [&str; 6] =
     ["access_token", "refresh_token", "id_token", "expires_at", "scopes", "now"];
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map with `token_url`")]
-#[schemars(rename = "Login")]
-pub struct Written {
-    /// Where the client trades its code for tokens, and refreshes them.
-    pub token_url: String,
-    /// The loopback port to which the browser returns. It is published while there is no sign-in.
-    callback_port: Option<NonZeroU16>,
-    /// Services whose keys, if one is found, are used in place of a sign-in.
-    unless: Option<OneOrMore>,
-    /// The client's own record of a sign-in, which is written in a private home.
-    file: Option<WrittenFile>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map with `path` and `text`")]
-#[schemars(rename = "LoginFile")]
-struct WrittenFile {
-    /// Under the home folder, such as ~/.coder/auth.json.
-    path: String,
-    /// With {{access_token}}, {{refresh_token}}, {{id_token}}, {{expires_at}}, {{scopes}}, {{now}} and {{claim.NAME}}.
-    text: String,
-}
 
 impl Written {
     pub fn read(

@@ -1,5 +1,9 @@
 //! The policy file as it is written. The doc comments here become the JSON Schema's descriptions.
 
+pub mod access;
+pub mod agent;
+pub mod login;
+
 use std::{borrow::Cow, collections::BTreeMap, marker::PhantomData};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -32,11 +36,11 @@ pub struct File {
     /// Variables for the sandbox. Never put a secret here.
     pub sandbox_env: Option<BTreeMap<String, Text>>,
     /// What the sandbox can write, and what it sees of the home folder.
-    pub files: Option<super::access::Files>,
+    pub files: Option<access::Files>,
     /// Secrets, and where each may be sent.
     pub credentials: Option<Vec<Unread<Credential>>>,
     /// Makes the file a profile, which `standin agent` can run.
-    pub agent: Option<Unread<super::agent::Block>>,
+    pub agent: Option<Unread<agent::Block>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -107,7 +111,7 @@ pub struct Credential {
     /// Sign requests anew with the host's AWS keys.
     pub aws: Option<Aws>,
     /// Let the client sign in by OAuth, and keep the tokens outside the sandbox.
-    pub login: Option<super::login::Written>,
+    pub login: Option<login::Written>,
 }
 
 /// One of `env`, `file`, `command` and `keyring`.

@@ -2,11 +2,10 @@
 
 use std::{ffi::OsStr, path::PathBuf};
 
-use super::Variables;
 use crate::{
     disk, environment,
     policy::{AWS_VARIABLES, Kind, Policy, SecretSource},
-    sandbox::{View, view::Trail},
+    sandbox::{View, variables::Variables, view::Trail},
 };
 
 const PROFILE: [&str; 2] = ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"];
