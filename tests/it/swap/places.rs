@@ -74,7 +74,8 @@ async fn a_foreign_key_in_the_field_and_a_body_that_reads_two_ways_are_refused()
 #[tokio::test]
 async fn the_first_segment_is_swapped_and_the_log_shows_the_placeholder() {
     let (standin, origin) = start("segment: 'bot%s'").await;
-    let (placeholder, target) = (standin.placeholder(), |key: &str| format!("/bot{key}/send?a=%2f"));
+    let (placeholder, target) =
+        (standin.placeholder(), |key: &str| format!("/bot{key}/send?a=%2f"));
     for speaks in [Speaks::Http1, Speaks::Http2] {
         let mut client = standin.client_of(&origin.authority(), speaks).await;
         let got = client.send(get(&target(&placeholder))).await;
