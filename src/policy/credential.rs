@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use http::{HeaderName, header::AUTHORIZATION};
 use url::Url;
 
-use super::{Effect, Login, Rule, Scope};
+use super::{Effect, Login, NameRules, Rule, Scope};
 
 /// The key id, secret key and session token, as every AWS client reads them.
 pub const AWS_VARIABLES: [&str; 3] =
@@ -189,6 +189,8 @@ pub struct Inject {
     pub foreign: Foreign,
     pub insecure_http: bool,
     pub safe: bool,
+    /// For each protocol that is to be inspected.
+    pub name_rules: Vec<Arc<NameRules>>,
     /// Whether the entry also allows what it names. A kit's does not.
     pub allows: bool,
     /// What to do about it, if the secret counts as missing here.
@@ -213,6 +215,7 @@ impl Inject {
             foreign: Foreign::Refuse,
             insecure_http: false,
             safe: false,
+            name_rules: Vec::new(),
             allows: true,
             unavailable: None,
         }
@@ -220,8 +223,8 @@ impl Inject {
 
     /// Whether the two are alike but for which requests to their host they are about.
     pub(super) fn differs_only_in_bounds(&self, other: &Self) -> bool {
-        let Self { scope, id, safe, .. } = other.clone();
-        Self { scope, id, safe, ..self.clone() } == *other
+        let Self { scope, id, safe, name_rules, .. } = other.clone();
+        Self { scope, id, safe, name_rules, ..self.clone() } == *other
     }
 
     /// Whether `other` puts the secret on no host or port, and in no place, that this does not.
@@ -245,6 +248,7 @@ impl Inject {
             return None;
         }
         let rule = Rule::new(Effect::Allow, self.scope.clone());
-        Some(Rule { name: self.id.clone().unwrap_or(rule.name), safe: self.safe, ..rule })
+        let (name, name_rules) = (self.id.clone().unwrap_or(rule.name), self.name_rules.clone());
+        Some(Rule { name, safe: self.safe, name_rules, ..rule })
     }
 }

@@ -44,6 +44,8 @@ impl Protocol {
 #[derive(Debug)]
 pub struct NameRules {
     pub protocol: Protocol,
+    /// `allow`, `ask` and `deny`, as they were written.
+    written: [Vec<String>; 3],
     /// What `allow` or `ask` names.
     listed: GlobSet,
     /// These two are in lower case.
@@ -59,7 +61,8 @@ impl NameRules {
     ) -> Result<Self, globset::Error> {
         let folded = |patterns: &[String]| set(patterns.iter().map(|it| it.to_lowercase()));
         let listed = set(allow.iter().chain(ask).cloned())?;
-        Ok(Self { protocol, listed, ask: folded(ask)?, deny: folded(deny)? })
+        let written = [allow, ask, deny].map(<[String]>::to_vec);
+        Ok(Self { protocol, written, listed, ask: folded(ask)?, deny: folded(deny)? })
     }
 
     pub fn may_ask(&self) -> bool {
@@ -77,6 +80,12 @@ impl NameRules {
         } else {
             Effect::Allow
         }
+    }
+}
+
+impl PartialEq for NameRules {
+    fn eq(&self, other: &Self) -> bool {
+        (self.protocol, &self.written) == (other.protocol, &other.written)
     }
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod agent;
 mod credential;
+mod inspected;
 pub(super) mod login;
 mod salvage;
 mod shape;
@@ -20,10 +21,7 @@ pub(super) use self::{
 use super::{Loader, Place, Placed, Problem, Problems};
 use crate::{
     environment::is_variable_name,
-    policy::{
-        Authority, Effect, HostPattern, Methods, NameRules, PathPattern, Ports, Protocol, Rule,
-        Scope,
-    },
+    policy::{Authority, Effect, HostPattern, Methods, PathPattern, Ports, Rule, Scope},
 };
 
 /// The JSON Schema of a policy file.
@@ -112,8 +110,8 @@ fn rule(
         Filled::Host(host) => Ok(host),
         Filled::Unset(name) => Err(unset(&name, place)),
     }));
-    let inspected = [(Protocol::Mcp, entry.mcp)];
-    let is_inspected = inspected.iter().any(|(_, names)| names.is_some());
+    let name_rules = inspected::read!(entry, place, found);
+    let is_inspected = !name_rules.is_empty();
     let looks_inside = entry.methods.is_some() || entry.paths.is_some() || is_inspected;
     let (methods, paths) = bounds(entry.methods, entry.paths, place, found);
     let is_tuned = entry.tunnel || entry.safe || entry.rate.is_some() || is_inspected;
@@ -127,9 +125,6 @@ fn rule(
     let name = entry.id.and_then(|typed| found.keep(id(typed, place)));
     let rate = (entry.rate)
         .and_then(|Text(rate)| found.keep(rate.parse().map_err(|e| place.key("rate").error(e))));
-    let name_rules = (inspected.into_iter())
-        .filter_map(|(protocol, names)| found.keep(name_rules(protocol, names?, place)))
-        .collect();
     let rule = Rule::new(effect, Scope { host: host?, methods, paths });
     Some(Rule {
         name: name.unwrap_or(rule.name),
@@ -139,21 +134,6 @@ fn rule(
         name_rules,
         ..rule
     })
-}
-
-fn name_rules(
-    protocol: Protocol,
-    names: shape::Names,
-    entry: &Place,
-) -> Result<Arc<NameRules>, Problem> {
-    let (place, noun) = (entry.key(protocol.wording().key), protocol.wording().noun);
-    if names.allow.is_empty() && names.ask.is_empty() {
-        return Err(place.error(format!(
-            "this would refuse every {noun}: add `allow: [\"*\"]`, or list the {noun}s to allow"
-        )));
-    }
-    let rules = NameRules::new(protocol, [&names.allow, &names.ask, &names.deny]);
-    rules.map(Arc::new).map_err(|_| place.error("these are too many names: use `*` for some"))
 }
 
 pub(super) fn scope(

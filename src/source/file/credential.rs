@@ -7,7 +7,7 @@ use serde_yaml::Value;
 use url::Url;
 
 use super::{
-    Filled, Text, is_prefix, is_word, login, salvage, service_name,
+    Filled, Text, inspected, is_prefix, is_word, login, salvage, service_name,
     shape::{self, OneOrMore},
 };
 use crate::{
@@ -375,6 +375,7 @@ fn inject(
     let field = entry.field.and_then(|typed| found.keep(field_name(&typed, &place.key("field"))));
     let segment =
         entry.segment.and_then(|typed| found.keep(segment_format(&typed, &place.key("segment"))));
+    let name_rules = inspected::read!(entry, place, found);
     let inject = Inject::new(Scope { host: host?, methods, paths }, header);
     Some(Inject {
         id,
@@ -388,6 +389,7 @@ fn inject(
         foreign: entry.foreign.unwrap_or(Foreign::Refuse),
         insecure_http: entry.insecure_http.unwrap_or(false),
         safe: entry.safe,
+        name_rules,
         ..inject
     })
 }

@@ -174,6 +174,9 @@ pub struct Inject {
     pub foreign: Option<Foreign>,
     /// Send the secret over plain HTTP too.
     pub insecure_http: Option<bool>,
+    /// Which MCP tools may be called.
+    #[serde(default, deserialize_with = "present")]
+    pub mcp: Option<Names>,
 }
 
 #[derive(Deserialize, JsonSchema)]
