@@ -9,6 +9,7 @@ mod background;
 mod credential;
 mod host;
 mod index;
+mod llm;
 mod login;
 mod names;
 mod overrides;
@@ -31,6 +32,7 @@ pub use self::{
         SecretSource,
     },
     host::{Authority, Host},
+    llm::{Api, Llm},
     login::{Login, LoginFile},
     names::{Effect, NameRules, Protocol, Wording},
     overrides::{BodySearch, is_header_alias},

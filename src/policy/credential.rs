@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use http::{HeaderName, header::AUTHORIZATION};
 use url::Url;
 
-use super::{Effect, Login, NameRules, Rule, Scope};
+use super::{Effect, Llm, Login, NameRules, Rule, Scope};
 
 /// The key id, secret key and session token, as every AWS client reads them.
 pub const AWS_VARIABLES: [&str; 3] =
@@ -191,6 +191,7 @@ pub struct Inject {
     pub safe: bool,
     /// For each protocol that is to be inspected.
     pub name_rules: Vec<Arc<NameRules>>,
+    pub llm: Option<Llm>,
     /// Whether the entry also allows what it names. A kit's does not.
     pub allows: bool,
     /// What to do about it, if the secret counts as missing here.
@@ -216,6 +217,7 @@ impl Inject {
             insecure_http: false,
             safe: false,
             name_rules: Vec::new(),
+            llm: None,
             allows: true,
             unavailable: None,
         }
@@ -223,8 +225,8 @@ impl Inject {
 
     /// Whether the two are alike but for which requests to their host they are about.
     pub(super) fn differs_only_in_bounds(&self, other: &Self) -> bool {
-        let Self { scope, id, safe, name_rules, .. } = other.clone();
-        Self { scope, id, safe, name_rules, ..self.clone() } == *other
+        let Self { scope, id, safe, name_rules, llm, .. } = other.clone();
+        Self { scope, id, safe, name_rules, llm, ..self.clone() } == *other
     }
 
     /// Whether `other` puts the secret on no host or port, and in no place, that this does not.
@@ -249,6 +251,6 @@ impl Inject {
         }
         let rule = Rule::new(Effect::Allow, self.scope.clone());
         let (name, name_rules) = (self.id.clone().unwrap_or(rule.name), self.name_rules.clone());
-        Some(Rule { name, safe: self.safe, name_rules, ..rule })
+        Some(Rule { name, safe: self.safe, name_rules, llm: self.llm, ..rule })
     }
 }

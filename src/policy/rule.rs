@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
-use super::{Effect, HostPattern, NameRules, PathPattern};
+use super::{Effect, HostPattern, Llm, NameRules, PathPattern};
 
 #[derive(Debug, Clone)]
 pub struct Rule {
@@ -17,17 +17,31 @@ pub struct Rule {
     pub rate: Option<Rate>,
     /// For each protocol that is to be inspected.
     pub name_rules: Vec<Arc<NameRules>>,
+    pub llm: Option<Llm>,
 }
 
 impl Rule {
     pub fn new(effect: Effect, scope: Scope) -> Self {
         let name = scope.host.to_string().into();
-        Self { effect, scope, name, tunnel: false, safe: false, rate: None, name_rules: Vec::new() }
+        Self {
+            effect,
+            scope,
+            name,
+            tunnel: false,
+            safe: false,
+            rate: None,
+            name_rules: Vec::new(),
+            llm: None,
+        }
     }
 
     /// Whether it binds the requests that it matches, whichever entry allows them.
     pub fn is_limit(&self) -> bool {
-        self.rate.is_some() || !self.name_rules.is_empty()
+        self.rate.is_some() || self.is_inspected()
+    }
+
+    pub(super) fn is_inspected(&self) -> bool {
+        !self.name_rules.is_empty() || self.llm.is_some()
     }
 
     /// Whether it is there for more than its effect.

@@ -44,7 +44,7 @@ impl Policy {
             method || path || !group.injects.is_empty()
         };
         let counts_requests =
-            |rule: &Rule| !rule.name_rules.is_empty() || (rule.rate.is_some() && !rule.tunnel);
+            |rule: &Rule| rule.is_inspected() || (rule.rate.is_some() && !rule.tunnel);
         let must_see_inside =
             groups.iter().any(reads_requests) || self.host_rules(&groups).any(counts_requests);
         if !must_see_inside && self.host_rules(&groups).any(|rule| rule.tunnel) {

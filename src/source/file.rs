@@ -110,8 +110,9 @@ fn rule(
         Filled::Host(host) => Ok(host),
         Filled::Unset(name) => Err(unset(&name, place)),
     }));
+    let llm = entry.llm.as_ref().map(shape::llm::Llm::mark);
     let name_rules = inspected::read!(entry, place, found);
-    let is_inspected = !name_rules.is_empty();
+    let is_inspected = !name_rules.is_empty() || llm.is_some();
     let looks_inside = entry.methods.is_some() || entry.paths.is_some() || is_inspected;
     let (methods, paths) = bounds(entry.methods, entry.paths, place, found);
     let is_tuned = entry.tunnel || entry.safe || entry.rate.is_some() || is_inspected;
@@ -132,6 +133,7 @@ fn rule(
         safe: entry.safe,
         rate,
         name_rules,
+        llm,
         ..rule
     })
 }

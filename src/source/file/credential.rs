@@ -375,6 +375,7 @@ fn inject(
     let field = entry.field.and_then(|typed| found.keep(field_name(&typed, &place.key("field"))));
     let segment =
         entry.segment.and_then(|typed| found.keep(segment_format(&typed, &place.key("segment"))));
+    let llm = entry.llm.as_ref().map(shape::llm::Llm::mark);
     let name_rules = inspected::read!(entry, place, found);
     let inject = Inject::new(Scope { host: host?, methods, paths }, header);
     Some(Inject {
@@ -390,6 +391,7 @@ fn inject(
         insecure_http: entry.insecure_http.unwrap_or(false),
         safe: entry.safe,
         name_rules,
+        llm,
         ..inject
     })
 }

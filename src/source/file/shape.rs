@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod agent;
+pub mod llm;
 pub mod login;
 
 use std::{borrow::Cow, collections::BTreeMap, marker::PhantomData};
@@ -68,6 +69,9 @@ pub struct RuleEntry {
     /// Which MCP tools may be called.
     #[serde(default, deserialize_with = "present")]
     pub mcp: Option<Names>,
+    /// Marks a model provider: its tokens are counted, and its models and tools can be limited.
+    #[serde(default, deserialize_with = "present")]
+    pub llm: Option<llm::Llm>,
 }
 
 /// Tool names, in which `*` is any run of characters. A tool that matches none is refused.
@@ -177,6 +181,9 @@ pub struct Inject {
     /// Which MCP tools may be called.
     #[serde(default, deserialize_with = "present")]
     pub mcp: Option<Names>,
+    /// Marks a model provider: its tokens are counted, and its models and tools can be limited.
+    #[serde(default, deserialize_with = "present")]
+    pub llm: Option<llm::Llm>,
 }
 
 #[derive(Deserialize, JsonSchema)]
