@@ -15,6 +15,7 @@ use rustls::{
     server::NoServerSessionStorage,
     sign::{CertifiedKey, SigningKey, SingleCertAndKey},
 };
+use tokio::sync::watch;
 
 use super::{Ca, CaError, H2, HTTP1, ca::new_key, provider};
 use crate::policy::Host;
@@ -24,11 +25,21 @@ const CAPACITY: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const REISSUE_AFTER: Duration = Duration::from_secs(86_400);
 
 pub struct Leaves {
-    ca: Ca,
+    issuer: Arc<Issuer>,
+    cache: Mutex<LruCache<Host, Leaf>>,
+}
+
+struct Issuer {
+    ca: watch::Sender<Arc<Ca>>,
     /// One key serves every leaf, and never leaves this process.
     key: KeyPair,
     signer: Arc<dyn SigningKey>,
-    cache: Mutex<LruCache<Host, (Arc<ServerConfig>, SystemTime)>>,
+}
+
+struct Leaf {
+    config: Arc<ServerConfig>,
+    issued: SystemTime,
+    by: Arc<Ca>,
 }
 
 impl Leaves {
@@ -36,16 +47,38 @@ impl Leaves {
         let key = new_key()?;
         let der = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let signer = provider().key_provider.load_private_key(der).map_err(|_| CaError::NoKey)?;
-        Ok(Self { ca, key, signer, cache: Mutex::new(LruCache::sparse(CAPACITY)) })
+        Ok(Self::of(Arc::new(Issuer { ca: watch::Sender::new(Arc::new(ca)), key, signer })))
+    }
+
+    /// The same CA with another cache, since a shared one would show who has visited what.
+    pub fn apart(&self) -> Self {
+        Self::of(self.issuer.clone())
+    }
+
+    /// The CA that signs now, and each that replaces it.
+    pub fn ca(&self) -> watch::Receiver<Arc<Ca>> {
+        self.issuer.ca.subscribe()
+    }
+
+    /// From the next handshake on, here and in every cache that was set [`apart`](Self::apart).
+    pub fn replace_ca(&self, ca: Ca) {
+        self.issuer.ca.send_replace(Arc::new(ca));
+    }
+
+    fn of(issuer: Arc<Issuer>) -> Self {
+        Self { issuer, cache: Mutex::new(LruCache::sparse(CAPACITY)) }
     }
 
     pub fn config(&self, host: &Host, now: SystemTime) -> Result<Arc<ServerConfig>, CaError> {
-        if let Some((config, issued)) = self.cache.lock().get(host)
-            && now.duration_since(*issued).is_ok_and(|age| age < REISSUE_AFTER)
+        let Issuer { ca, key, signer } = &*self.issuer;
+        let ca = ca.borrow().clone();
+        if let Some(leaf) = self.cache.lock().get(host)
+            && now.duration_since(leaf.issued).is_ok_and(|age| age < REISSUE_AFTER)
+            && Arc::ptr_eq(&leaf.by, &ca)
         {
-            return Ok(config.clone());
+            return Ok(leaf.config.clone());
         }
-        let leaf = CertifiedKey::new(self.ca.issue(host, &self.key, now)?, self.signer.clone());
+        let leaf = CertifiedKey::new(ca.issue(host, key, now)?, signer.clone());
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("the default provider has the default versions")
@@ -56,7 +89,7 @@ impl Leaves {
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         let config = Arc::new(config);
-        self.cache.lock().put(host.clone(), (config.clone(), now));
+        self.cache.lock().put(host.clone(), Leaf { config: config.clone(), issued: now, by: ca });
         Ok(config)
     }
 }
@@ -109,7 +142,7 @@ mod tests {
         let now = SystemTime::now();
         let leaves = leaves(now);
         let mut roots = RootCertStore::empty();
-        roots.add(leaves.ca.certificates()[0].clone()).unwrap();
+        roots.add(leaves.ca().borrow().certificates()[0].clone()).unwrap();
         let verifier =
             WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().unwrap();
         let lagging = UnixTime::since_unix_epoch(
@@ -117,7 +150,7 @@ mod tests {
         );
         let mut serials = Vec::new();
         for host in ["a.example", "192.0.2.7", "[2001:db8::1]"].map(host) {
-            let chain = leaves.ca.issue(&host, &leaves.key, now).unwrap();
+            let chain = leaves.ca().borrow().issue(&host, &leaves.issuer.key, now).unwrap();
             let name = host.as_str().try_into().unwrap();
             verifier.verify_server_cert(&chain[0], &[], &name, &[], lagging).unwrap();
             let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).unwrap();
@@ -133,8 +166,10 @@ mod tests {
     fn the_ca_and_its_leaves_have_p256_keys() {
         let now = SystemTime::now();
         let leaves = leaves(now);
-        let chain = leaves.ca.issue(&host("a.example"), &leaves.key, now).unwrap();
-        for der in [&chain[0], &leaves.ca.certificates()[0]] {
+        let chain =
+            leaves.ca().borrow().issue(&host("a.example"), &leaves.issuer.key, now).unwrap();
+        let ca = leaves.ca().borrow().clone();
+        for der in [&chain[0], &ca.certificates()[0]] {
             let (_, parsed) = x509_parser::parse_x509_certificate(der).unwrap();
             assert_eq!(parsed.public_key().parsed().unwrap().key_size(), 256);
         }
@@ -144,8 +179,10 @@ mod tests {
     fn a_leaf_never_outlives_its_ca() {
         let now = SystemTime::now();
         let leaves = leaves(now - 3648 * DAY);
-        let chain = leaves.ca.issue(&host("a.example"), &leaves.key, now).unwrap();
+        let chain =
+            leaves.ca().borrow().issue(&host("a.example"), &leaves.issuer.key, now).unwrap();
+        let ca = leaves.ca().borrow().clone();
         let expiry = |der| x509_parser::parse_x509_certificate(der).unwrap().1.validity().not_after;
-        assert_eq!(expiry(&chain[0]), expiry(&leaves.ca.certificates()[0]));
+        assert_eq!(expiry(&chain[0]), expiry(&ca.certificates()[0]));
     }
 }

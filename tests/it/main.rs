@@ -12,6 +12,8 @@ mod containers;
 mod day;
 #[cfg(target_os = "linux")]
 mod faults;
+#[cfg(target_os = "linux")]
+mod fleet;
 mod fuzz_seeds;
 mod git;
 mod http_duties;
