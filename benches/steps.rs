@@ -5,7 +5,7 @@ use std::{hint::black_box, time::SystemTime};
 use bytes::Bytes;
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use http::{Request, request::Parts};
-use standin::internals::{Ca, Host, Leaves, LoadedPolicy, Masker};
+use standin::internals::{Ca, Host, Leaves, LoadedPolicy, Masker, Meter, Stage};
 
 const SECRET: &str = "sk-benchmark-4f9c2b7e1a6d8035c9e2f47b1d6a3c58";
 
@@ -79,6 +79,33 @@ fn masking(criterion: &mut Criterion) {
     }
 }
 
+/// One event of a stream, as each provider writes it, and then all of a short call.
+fn counting(criterion: &mut Criterion) {
+    const ANTHROPIC: &str = r#"{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":" a few words"}}"#;
+    const CHAT: &str = r#"{"id":"chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG","object":"chat.completion.chunk","created":1741570283,"model":"gpt-4o-2024-08-06","service_tier":"default","system_fingerprint":"fp_fc9f1d7035","choices":[{"index":0,"delta":{"content":" token"},"logprobs":null,"finish_reason":null}],"usage":null}"#;
+    const RESPONSES: &str = r#"{"type":"response.output_text.delta","sequence_number":12,"item_id":"msg_67c9fdcf37fc8190ba82116e33fb28c5","output_index":0,"content_index":0,"delta":" token","logprobs":[]}"#;
+    const GEMINI: &str = r#"{"candidates": [{"content": {"parts": [{"text": " a whole sentence, as Gemini sends them."}],"role": "model"},"index": 0}],"usageMetadata": {"promptTokenCount": 9,"candidatesTokenCount": 40,"totalTokenCount": 49},"modelVersion": "gemini-2.5-flash"}"#;
+    const CALL: &str = r#"{"model":"claude-sonnet-4-5","content":[{"type":"text","text":"Hello"}],"usage":{"input_tokens":9,"output_tokens":4}}"#;
+
+    let meter = || Meter::new("api.anthropic.com", "/v1/messages", Default::default(), || 0);
+    for (name, json) in
+        [("anthropic", ANTHROPIC), ("chat", CHAT), ("responses", RESPONSES), ("gemini", GEMINI)]
+    {
+        let (mut meter, event) = (meter(), Bytes::from(format!("data: {json}\n\n")));
+        criterion.bench_function(&format!("counting/event/{name}"), |bench| {
+            bench.iter(|| meter.push(event.clone()))
+        });
+    }
+    criterion.bench_function("counting/call", |bench| {
+        bench.iter(|| {
+            let mut meter = meter();
+            meter.on_usage(|usage| assert!(usage.usd.is_some()));
+            meter.sending();
+            meter.push(Bytes::from_static(CALL.as_bytes())).and_then(|_| meter.finish())
+        })
+    });
+}
+
 fn leaves(criterion: &mut Criterion) {
     let now = SystemTime::now();
     let pem = Ca::generate(now).unwrap();
@@ -92,5 +119,5 @@ fn leaves(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(steps, verdict, swap, masking, leaves);
+criterion_group!(steps, verdict, swap, masking, counting, leaves);
 criterion_main!(steps);

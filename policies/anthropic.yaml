@@ -4,7 +4,7 @@ credentials:
     env: ANTHROPIC_API_KEY
     optional: true
     inject:
-      - { host: api.anthropic.com, header: x-api-key }
+      - { host: api.anthropic.com, header: x-api-key, llm: { api: anthropic } }
       # Model calls, which pass under --read-only.
       - host: api.anthropic.com
         methods: [POST]

@@ -6,7 +6,7 @@ credentials:
     env: AZURE_OPENAI_API_KEY
     optional: true
     inject:
-      - { host: "${AZURE_OPENAI_API_ENDPOINT|AZURE_OPENAI_ENDPOINT}", header: api-key }
+      - { host: "${AZURE_OPENAI_API_ENDPOINT|AZURE_OPENAI_ENDPOINT}", header: api-key, llm: { api: openai } }
       # Model calls, which pass under --read-only.
       - &azure-call
         host: "${AZURE_OPENAI_API_ENDPOINT|AZURE_OPENAI_ENDPOINT}"
@@ -18,5 +18,5 @@ credentials:
     env: AZURE_API_KEY
     optional: true
     inject:
-      - { host: "${AZURE_RESOURCE_NAME}.openai.azure.com", header: api-key }
+      - { host: "${AZURE_RESOURCE_NAME}.openai.azure.com", header: api-key, llm: { api: openai } }
       - { <<: *azure-call, host: "${AZURE_RESOURCE_NAME}.openai.azure.com" }

@@ -7,51 +7,51 @@ credentials:
     aws: { services: [bedrock, bedrock-mantle] }
     optional: true
     inject:
-      - bedrock-runtime.af-south-1.amazonaws.com
-      - bedrock-runtime.ap-east-2.amazonaws.com
-      - bedrock-runtime.ap-northeast-1.amazonaws.com
-      - bedrock-runtime.ap-northeast-2.amazonaws.com
-      - bedrock-runtime.ap-northeast-3.amazonaws.com
-      - bedrock-runtime.ap-south-1.amazonaws.com
-      - bedrock-runtime.ap-south-2.amazonaws.com
-      - bedrock-runtime.ap-southeast-1.amazonaws.com
-      - bedrock-runtime.ap-southeast-2.amazonaws.com
-      - bedrock-runtime.ap-southeast-3.amazonaws.com
-      - bedrock-runtime.ap-southeast-4.amazonaws.com
-      - bedrock-runtime.ap-southeast-5.amazonaws.com
-      - bedrock-runtime.ap-southeast-6.amazonaws.com
-      - bedrock-runtime.ap-southeast-7.amazonaws.com
-      - bedrock-runtime.ca-central-1.amazonaws.com
-      - bedrock-runtime.ca-west-1.amazonaws.com
-      - bedrock-runtime.eu-central-1.amazonaws.com
-      - bedrock-runtime.eu-central-2.amazonaws.com
-      - bedrock-runtime.eu-north-1.amazonaws.com
-      - bedrock-runtime.eu-south-1.amazonaws.com
-      - bedrock-runtime.eu-south-2.amazonaws.com
-      - bedrock-runtime.eu-west-1.amazonaws.com
-      - bedrock-runtime.eu-west-2.amazonaws.com
-      - bedrock-runtime.eu-west-3.amazonaws.com
-      - bedrock-runtime.il-central-1.amazonaws.com
-      - bedrock-runtime.me-central-1.amazonaws.com
-      - bedrock-runtime.me-south-1.amazonaws.com
-      - bedrock-runtime.mx-central-1.amazonaws.com
-      - bedrock-runtime.sa-east-1.amazonaws.com
-      - bedrock-runtime.us-east-1.amazonaws.com
-      - bedrock-runtime.us-east-2.amazonaws.com
-      - bedrock-runtime.us-west-1.amazonaws.com
-      - bedrock-runtime.us-west-2.amazonaws.com
-      - bedrock-mantle.ap-northeast-1.api.aws
-      - bedrock-mantle.ap-south-1.api.aws
-      - bedrock-mantle.ap-southeast-3.api.aws
-      - bedrock-mantle.eu-central-1.api.aws
-      - bedrock-mantle.eu-north-1.api.aws
-      - bedrock-mantle.eu-south-1.api.aws
-      - bedrock-mantle.eu-west-1.api.aws
-      - bedrock-mantle.eu-west-2.api.aws
-      - bedrock-mantle.sa-east-1.api.aws
-      - bedrock-mantle.us-east-1.api.aws
-      - bedrock-mantle.us-east-2.api.aws
-      - bedrock-mantle.us-west-2.api.aws
+      - { host: bedrock-runtime.af-south-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-east-2.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-northeast-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-northeast-2.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-northeast-3.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-south-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-south-2.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-southeast-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-southeast-2.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-southeast-3.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-southeast-4.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-southeast-5.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-southeast-6.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ap-southeast-7.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ca-central-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.ca-west-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.eu-central-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.eu-central-2.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.eu-north-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.eu-south-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.eu-south-2.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.eu-west-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.eu-west-2.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.eu-west-3.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.il-central-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.me-central-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.me-south-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.mx-central-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.sa-east-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.us-east-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.us-east-2.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.us-west-1.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-runtime.us-west-2.amazonaws.com, llm: { api: bedrock } }
+      - { host: bedrock-mantle.ap-northeast-1.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.ap-south-1.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.ap-southeast-3.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.eu-central-1.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.eu-north-1.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.eu-south-1.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.eu-west-1.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.eu-west-2.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.sa-east-1.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.us-east-1.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.us-east-2.api.aws, llm: { api: bedrock } }
+      - { host: bedrock-mantle.us-west-2.api.aws, llm: { api: bedrock } }
       # Model calls, which pass under --read-only.
       - &signed-call
         host: bedrock-runtime.af-south-1.amazonaws.com

@@ -4,7 +4,7 @@ credentials:
     env: CEREBRAS_API_KEY
     optional: true
     inject:
-      - api.cerebras.ai
+      - { host: api.cerebras.ai, llm: { api: openai } }
       # Model calls, which pass under --read-only.
       - host: api.cerebras.ai
         methods: [POST]

@@ -7,7 +7,7 @@ credentials:
     env: CLAUDE_CODE_OAUTH_TOKEN
     optional: true
     inject:
-      - api.anthropic.com
+      - { host: api.anthropic.com, llm: { api: anthropic } }
       # Model calls, which pass under --read-only.
       - host: api.anthropic.com
         methods: [POST]

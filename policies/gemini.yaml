@@ -4,7 +4,7 @@ credentials:
     env: [GEMINI_API_KEY, GOOGLE_GENERATIVE_AI_API_KEY]
     optional: true
     inject:
-      - { host: generativelanguage.googleapis.com, header: x-goog-api-key, query: key }
+      - { host: generativelanguage.googleapis.com, header: x-goog-api-key, query: key, llm: { api: gemini } }
       # Model calls, which pass under --read-only.
       - host: generativelanguage.googleapis.com
         methods: [POST]

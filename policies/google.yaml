@@ -7,7 +7,7 @@ credentials:
     env: GOOGLE_API_KEY
     optional: true
     inject:
-      - { host: generativelanguage.googleapis.com, header: x-goog-api-key, query: key }
+      - { host: generativelanguage.googleapis.com, header: x-goog-api-key, query: key, llm: { api: gemini } }
       # Model calls, which pass under --read-only.
       - host: generativelanguage.googleapis.com
         methods: [POST]

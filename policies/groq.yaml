@@ -4,7 +4,7 @@ credentials:
     env: GROQ_API_KEY
     optional: true
     inject:
-      - api.groq.com
+      - { host: api.groq.com, llm: { api: openai } }
       # Model calls, which pass under --read-only.
       - host: api.groq.com
         methods: [POST]

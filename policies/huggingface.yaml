@@ -4,7 +4,7 @@ credentials:
     env: HF_TOKEN
     optional: true
     inject:
-      - router.huggingface.co
+      - { host: router.huggingface.co, llm: { api: openai } }
       # Model calls, which pass under --read-only.
       - host: router.huggingface.co
         methods: [POST]

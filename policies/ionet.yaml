@@ -4,7 +4,7 @@ credentials:
     env: [IONET_API_KEY, IOINTELLIGENCE_API_KEY]
     optional: true
     inject:
-      - api.intelligence.io.solutions
+      - { host: api.intelligence.io.solutions, llm: { api: openai } }
       # Model calls, which pass under --read-only.
       - host: api.intelligence.io.solutions
         methods: [POST]

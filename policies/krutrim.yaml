@@ -4,7 +4,7 @@ credentials:
     env: KRUTRIM_API_KEY
     optional: true
     inject:
-      - cloud.olakrutrim.com
+      - { host: cloud.olakrutrim.com, llm: { api: openai } }
       # Model calls, which pass under --read-only.
       - host: cloud.olakrutrim.com
         methods: [POST]

@@ -4,8 +4,8 @@ credentials:
     env: MINIMAX_API_KEY
     optional: true
     inject:
-      - { host: api.minimax.io, header: x-api-key } # where Anthropic's clients put it
-      - { host: api.minimaxi.com, header: x-api-key }
+      - { host: api.minimax.io, header: x-api-key, llm: { api: anthropic } } # where Anthropic's clients put it
+      - { host: api.minimaxi.com, header: x-api-key, llm: { api: anthropic } }
       # Model calls, which pass under --read-only.
       - host: api.minimax.io
         methods: [POST]

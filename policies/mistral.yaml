@@ -4,7 +4,7 @@ credentials:
     env: MISTRAL_API_KEY
     optional: true
     inject:
-      - api.mistral.ai
+      - { host: api.mistral.ai, llm: { api: openai } }
       # Model calls, which pass under --read-only.
       - host: api.mistral.ai
         methods: [POST]

@@ -4,7 +4,7 @@ credentials:
     env: [OPENAI_API_KEY, CODEX_API_KEY] # Codex reads only the second
     optional: true
     inject:
-      - api.openai.com
+      - { host: api.openai.com, llm: { api: openai } }
       # Model calls, which pass under --read-only.
       - host: api.openai.com
         methods: [POST]

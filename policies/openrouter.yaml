@@ -4,7 +4,7 @@ credentials:
     env: OPENROUTER_API_KEY
     optional: true
     inject:
-      - { host: openrouter.ai, header: x-api-key } # where Anthropic's clients put it
+      - { host: openrouter.ai, header: x-api-key, llm: { api: openai } } # where Anthropic's clients put it
       # Model calls, which pass under --read-only.
       - host: openrouter.ai
         methods: [POST]

@@ -4,7 +4,7 @@ credentials:
     env: SYNTHETIC_API_KEY
     optional: true
     inject:
-      - { host: api.synthetic.new, header: x-api-key } # where Anthropic's clients put it
+      - { host: api.synthetic.new, header: x-api-key, llm: { api: openai } } # where Anthropic's clients put it
       # Model calls, which pass under --read-only.
       - host: api.synthetic.new
         methods: [POST]

@@ -4,7 +4,7 @@ credentials:
     env: [VERCEL_API_KEY, AI_GATEWAY_API_KEY]
     optional: true
     inject:
-      - { host: ai-gateway.vercel.sh, header: x-api-key } # where Anthropic's clients put it
+      - { host: ai-gateway.vercel.sh, header: x-api-key, llm: { api: openai } } # where Anthropic's clients put it
       # Model calls, which pass under --read-only.
       - host: ai-gateway.vercel.sh
         methods: [POST]

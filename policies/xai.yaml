@@ -4,7 +4,7 @@ credentials:
     env: XAI_API_KEY
     optional: true
     inject:
-      - api.x.ai
+      - { host: api.x.ai, llm: { api: openai } }
       # Model calls, which pass under --read-only.
       - host: api.x.ai
         methods: [POST]

@@ -4,7 +4,7 @@ credentials:
     env: [ZAI_API_KEY, ZHIPU_API_KEY]
     optional: true
     inject:
-      - { host: api.z.ai, header: x-api-key } # where Anthropic's clients put it
+      - { host: api.z.ai, header: x-api-key, llm: { api: openai } } # where Anthropic's clients put it
       # Model calls, which pass under --read-only.
       - host: api.z.ai
         methods: [POST]

@@ -9,8 +9,10 @@ use http::{request::Parts, uri::Scheme};
 
 pub use crate::{
     credential::mask::Masker,
+    http::pipeline::Stage,
     policy::Host,
     tls::{Ca, Leaves},
+    usage::Meter,
 };
 use crate::{
     credential::{Seed, Vault, VaultSettings, swap::SwapPlan},

@@ -24,5 +24,6 @@ mod tenant;
 mod terminal;
 mod tls;
 mod upstream;
+mod usage;
 
 pub use cli::main;

@@ -43,6 +43,7 @@ pub use self::{
     rule::{Methods, Rule, Scope},
     verdict::{Admission, Verdict},
 };
+use crate::usage::Prices;
 
 /// The name by which a sandbox reaches the loopback of standin's own machine.
 pub const HOST_LOOPBACK: &str = "host.standin.internal";
@@ -61,6 +62,7 @@ pub struct PolicySpec {
     /// What is refused without a question or a notice, unless a rule allows it.
     pub background: Vec<Scope>,
     pub hints: FixHints,
+    pub prices: Prices,
 }
 
 /// What fixes add where some rules came from another program's settings.

@@ -10,11 +10,15 @@ mod line;
 mod metrics;
 mod notices;
 mod reader;
+mod spent;
 mod suggestion;
+mod tab;
 mod text_log;
 mod totals;
 
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 pub use self::{
     alerts::{Alerts, Notifier},
@@ -24,9 +28,10 @@ pub use self::{
     metrics::Metrics,
     notices::{Notice, Notices},
     reader::Reader,
+    spent::Spent,
     suggestion::{Breadth, Suggestion},
     text_log::keep_short,
-    totals::{Counts, HostTotal, HostTotals},
+    totals::{Counts, HostTotal, HostTotals, ModelTotal},
 };
 
 pub struct Reporter {
@@ -34,10 +39,18 @@ pub struct Reporter {
     pub metrics: Arc<Metrics>,
     pub notices: Notices,
     pub alerts: Arc<Alerts>,
+    /// By the requests that have ended.
+    pub spent: Mutex<Option<Spent>>,
 }
 
 impl Reporter {
     pub fn new(audit: Audit, metrics: Arc<Metrics>) -> Arc<Self> {
-        Arc::new(Self { audit, metrics, notices: Notices::default(), alerts: Arc::default() })
+        Arc::new(Self {
+            audit,
+            metrics,
+            notices: Notices::default(),
+            alerts: Arc::default(),
+            spent: Mutex::default(),
+        })
     }
 }

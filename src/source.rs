@@ -34,6 +34,7 @@ use crate::{
     disk,
     environment::{Variables, words},
     policy::{Credential, Effect, HostPattern, PolicySpec, Ports, Rule, SecretSource},
+    usage::Prices,
 };
 
 const MAX_INCLUDE_DEPTH: usize = 8;
@@ -112,6 +113,7 @@ pub struct Draft {
     pub credentials: Vec<Placed<Credential>>,
     pub allow_private: Vec<IpNet>,
     pub sandbox_env: BTreeMap<String, String>,
+    pub prices: Prices,
     pub file_access: FileAccess,
     pub clearance: Option<clearance::Settings>,
     pub packages: packages::Packages,
@@ -188,6 +190,7 @@ impl Draft {
             credentials: self.credentials.iter().map(|placed| placed.item.clone()).collect(),
             allow_private: self.allow_private.clone(),
             sandbox_env: self.sandbox_env.clone(),
+            prices: self.prices.clone(),
             read_only: selection.read_only,
             ask_unlisted: selection.ask,
             background: selection.agent.iter().flat_map(|it| it.background.clone()).collect(),

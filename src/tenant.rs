@@ -97,6 +97,9 @@ impl Tenant {
     pub fn replace(&self, generation: Arc<Generation>) {
         for credential in generation.policy.spec().credentials.iter().filter(|c| c.is_usable()) {
             self.reporter.metrics.announce(&credential.service);
+            if credential.inject.iter().any(|inject| inject.llm.is_some()) {
+                self.reporter.metrics.announce_calls(&credential.service);
+            }
         }
         self.generation.send_replace(generation);
     }

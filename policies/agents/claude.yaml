@@ -25,7 +25,7 @@ agent:
     how: Type /login, open the address in your browser, and paste the code that it shows.
     instead_of: [anthropic, claude]
     allow:
-      - api.anthropic.com
+      - { host: api.anthropic.com, llm: { api: anthropic } }
       - { host: platform.claude.com, paths: ["/v1/oauth/**"], safe: true }
       # Model calls, which pass under --read-only.
       - host: api.anthropic.com

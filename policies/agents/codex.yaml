@@ -21,7 +21,8 @@ credentials:
           "access_token": "{{access_token}}", "refresh_token": "{{refresh_token}}",
           "account_id": "{{claim.chatgpt_account_id}}"}}
     inject:
-      - { host: chatgpt.com, paths: ["/backend-api/codex/**", "/backend-api/wham/**"] }
+      - { host: chatgpt.com, paths: ["/backend-api/codex/**"], llm: { api: openai } }
+      - { host: chatgpt.com, paths: ["/backend-api/wham/**"] }
       - host: chatgpt.com
         methods: [POST]
         paths: [/backend-api/codex/responses, /backend-api/codex/responses/compact]

@@ -22,7 +22,7 @@ agent:
     how: Open the address that it prints in your browser, and paste the code that it shows.
     instead_of: [google]
     allow:
-      - { host: cloudcode-pa.googleapis.com, safe: true }
+      - { host: cloudcode-pa.googleapis.com, safe: true, llm: { api: gemini } }
       - { host: oauth2.googleapis.com, paths: [/token, /tokeninfo], safe: true }
       - { host: www.googleapis.com, methods: [GET], paths: [/oauth2/v2/userinfo] }
     seed:

@@ -52,6 +52,7 @@ pub fn run(mut args: RunOptions) -> Outcome {
         let log = args.proxy.audit.clone().unwrap_or_else(|| run.folder.join(AUDIT_LOG));
         let closed = [start::close_audit(&reporter), run.end(status).map_err(Failure::from)];
         messages::sum_up(&reporter.notices, &log, &args.selection);
+        reporter.spent.lock().inspect(|spent| tracing::info!("model calls: {spent}"));
         // They are only told: the command's status matters more to the caller.
         for failure in closed.into_iter().filter_map(Result::err) {
             tracing::error!("{}", failure.message);

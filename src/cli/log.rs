@@ -3,13 +3,13 @@
 pub mod choice;
 pub mod text;
 
-use std::{path::Path, process::ExitCode, time::Duration};
+use std::{collections::BTreeMap, path::Path, process::ExitCode, time::Duration};
 
 use self::choice::{Choice, Log, STDIN};
 use super::output;
 use crate::{
     app::{Failure, Outcome},
-    report::{Decision, HostTotal, HostTotals, Line},
+    report::{Decision, HostTotal, HostTotals, Line, ModelTotal},
 };
 
 /// How long a follower waits before it looks at a log again.
@@ -83,6 +83,7 @@ impl Args {
             let count = totals.unlisted;
             eprintln!("standin: too many hosts: {count} requests are shown only by --requests");
         }
+        let models = std::mem::take(&mut totals.models);
         let rows = totals.into_rows();
         if self.json {
             return rows.iter().try_for_each(output::json);
@@ -91,8 +92,25 @@ impl Args {
             let what = if self.denied { "refusals" } else { "requests" };
             eprintln!("standin: no {what} in {}", path.display());
         }
-        print_tables(&rows)
+        print_tables(&rows)?;
+        print_models(models)
     }
+}
+
+fn print_models(models: BTreeMap<Option<String>, ModelTotal>) -> Result<(), Failure> {
+    if models.is_empty() {
+        return Ok(());
+    }
+    let cells = |(model, ModelTotal { requests, spent }): (Option<String>, _)| {
+        let (model, spent) = (model.unwrap_or(text::NOTHING.to_owned()), spent.unwrap_or_default());
+        let [requests, input, cached, output] =
+            [requests, spent.tokens_in, spent.tokens_cached, spent.tokens_out]
+                .map(|n| n.to_string());
+        [model, requests, input, cached, output, spent.cost()]
+    };
+    output::line("\nModel calls:")?;
+    let titles = ["MODEL", "REQUESTS", "TOKENS IN", "CACHED", "TOKENS OUT", "ESTIMATED COST"];
+    text::table(titles, models.into_iter().map(cells).collect())
 }
 
 fn print_tables(rows: &[HostTotal]) -> Result<(), Failure> {

@@ -10,9 +10,14 @@ use super::{
 };
 use crate::{
     app::{Failure, Outcome, options::Folder},
-    report::Counts,
+    report::{Counts, Spent},
     state::{AUDIT_LOG, run},
 };
+
+const TITLES: [&str; 10] = [
+    "ID", "STARTED", "STATUS", "ALLOWED", "REFUSED", "FAILED", "TOKENS", "EST.COST", "POLICIES",
+    "COMMAND",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +41,8 @@ struct Listed {
     /// There are none for a run whose `--audit` sent its log elsewhere.
     #[serde(flatten)]
     counts: Option<Counts>,
+    #[serde(flatten)]
+    spent: Option<Spent>,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -44,7 +51,8 @@ pub fn run(args: Args) -> Outcome {
     for folder in run::folders(&state).iter().rev().take(args.limit) {
         match run::record(folder) {
             Ok(record) => {
-                runs.push(Listed { record, running: run::is_live(folder), counts: counts(folder)? })
+                let (running, (counts, spent)) = (run::is_live(folder), totals(folder)?);
+                runs.push(Listed { record, running, counts, spent })
             }
             Err(error) => eprintln!("standin: skipped {}: {error}", folder.display()),
         }
@@ -53,27 +61,34 @@ pub fn run(args: Args) -> Outcome {
         runs.iter().try_for_each(output::json)?;
     } else if runs.is_empty() {
         eprintln!("standin: no runs in {}", state.display());
+    } else if runs.iter().any(|run| run.spent.is_some()) {
+        text::table(TITLES, runs.into_iter().map(cells).collect())?;
     } else {
-        let titles =
-            ["ID", "STARTED", "STATUS", "ALLOWED", "REFUSED", "FAILED", "POLICIES", "COMMAND"];
-        text::table(titles, runs.into_iter().map(cells).collect())?;
+        text::table(unspent(TITLES), runs.into_iter().map(cells).map(unspent).collect())?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn counts(folder: &Path) -> Result<Option<Counts>, Failure> {
-    let (path, mut counts) = (folder.join(AUDIT_LOG), Counts::default());
+fn totals(folder: &Path) -> Result<(Option<Counts>, Option<Spent>), Failure> {
+    let (path, mut counts, mut spent) = (folder.join(AUDIT_LOG), Counts::default(), None);
     if !path.exists() {
-        return Ok(None);
+        return Ok((None, None));
     }
     Log::named(path)?.read_all(|line| {
         counts.add(line.decision);
+        Spent::add(&mut spent, Spent::of_line(line));
         Ok(())
     })?;
-    Ok(Some(counts))
+    Ok((Some(counts), spent))
 }
 
-fn cells(Listed { record, running, counts }: Listed) -> [String; 8] {
+/// A row without the columns of model calls.
+fn unspent<T>(row: [T; 10]) -> [T; 8] {
+    let [id, started, status, allowed, refused, failed, _, _, policies, command] = row;
+    [id, started, status, allowed, refused, failed, policies, command]
+}
+
+fn cells(Listed { record, running, counts, spent }: Listed) -> [String; 10] {
     let status = match record.status {
         Some(status) => status.to_string(),
         None if running => "running".to_owned(),
@@ -85,7 +100,11 @@ fn cells(Listed { record, running, counts }: Listed) -> [String; 8] {
         }
         None => [text::NOTHING; 3].map(str::to_owned),
     };
+    let [tokens, cost] = match spent {
+        Some(spent) => [spent.tokens_in.saturating_add(spent.tokens_out).to_string(), spent.cost()],
+        None => [text::NOTHING; 2].map(str::to_owned),
+    };
     let command = shlex::try_join(record.command.iter().map(String::as_str)).unwrap_or_default();
     let (started, policies) = (text::time(&record.time), record.policies.join(","));
-    [record.id, started, status, allowed, refused, failed, policies, command]
+    [record.id, started, status, allowed, refused, failed, tokens, cost, policies, command]
 }

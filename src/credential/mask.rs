@@ -33,6 +33,14 @@ impl Mask {
         (!all.is_empty()).then_some(Self { services: all })
     }
 
+    pub fn finds_secret(&self, text: &str) -> bool {
+        let mut is_found = false;
+        for needles in &self.services {
+            needles.each_match(text.as_bytes(), |_| is_found = true);
+        }
+        is_found
+    }
+
     /// For a reply that standin has written itself.
     pub(super) fn whole_reply(&self, reply: &mut Response<Bytes>) {
         self.headers(reply.headers_mut());

@@ -7,6 +7,7 @@ mod body;
 mod codec;
 mod coded;
 mod coding;
+mod watched;
 
 use std::io;
 
@@ -60,6 +61,12 @@ pub trait Stage: Send {
         true
     }
 
+    /// True promises that it changes nothing and never fails. A reply whose stages all say so
+    /// passes as it was sent, and is not refused for a coding that cannot be read.
+    fn only_watches(&self) -> bool {
+        false
+    }
+
     /// A stage for the bytes of a compressed reply that is not encoded again. They can carry text
     /// that decoding drops, such as a gzip header's comment.
     fn for_coded_bytes(&self) -> Option<Box<dyn Stage>> {
@@ -86,6 +93,14 @@ impl Pipeline {
         self
     }
 
+    /// Puts a stage before all others, if this reply needs it.
+    pub fn after(mut self, stage: Option<Box<impl Stage + 'static>>) -> Self {
+        if let Some(stage) = stage {
+            self.0.insert(0, stage);
+        }
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -99,6 +114,12 @@ impl Pipeline {
         self.0.retain(|stage| stage.wants_body());
         let body = if self.is_empty() || body.is_end_stream() {
             Staged::Untouched(body)
+        } else if self.0.iter().all(|stage| stage.only_watches()) {
+            match Coding::of(&head) {
+                Ok(None) => Staged::plain(body, self),
+                Ok(Some(coding)) => Staged::Coded(watched::run(coding, body, self)),
+                Err(_) => Staged::Untouched(body),
+            }
         } else if let Some(coding) = Coding::of(&head)? {
             Staged::Coded(Box::pin(coded::run(coding, &mut head, body, self)).await?)
         } else {

@@ -3,10 +3,11 @@
 
 mod files;
 mod requests;
+mod usage;
 mod whole;
 mod wire;
 
-pub use self::{files::*, requests::*, whole::*, wire::*};
+pub use self::{files::*, requests::*, usage::*, whole::*, wire::*};
 
 pub type Target = fn(&[u8]) -> bool;
 
@@ -22,5 +23,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("policy_file", policy_file),
     ("server_name", server_name),
     ("swap", swap),
+    ("usage_reply", usage_reply),
+    ("usage_socket", usage_socket),
     ("whole_path", whole_path),
 ];

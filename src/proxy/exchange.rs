@@ -1,5 +1,6 @@
 //! The path of one request, from the client's head to the upstream's reply.
 
+mod count;
 mod head;
 mod login;
 mod mint;
@@ -24,6 +25,7 @@ use crate::{
     stop::{Failure, Stop},
     tenant::authorize::{Authorized, Case, Halt, UnderWay},
     upstream::{Answered, Download, Switched, Upload},
+    usage::Meter,
 };
 
 struct Exchange<'a> {
@@ -37,7 +39,7 @@ struct Exchange<'a> {
 
 enum Outcome {
     Replied(Response<Content>),
-    Switched(Response<()>, Box<Switched>, Box<UnderWay>),
+    Switched(Response<()>, Box<Switched>, Box<UnderWay>, Option<Box<Meter>>),
 }
 
 /// Gives the reply, and the relay that follows it if it is a WebSocket's 101.
@@ -53,8 +55,9 @@ pub async fn exchange(
     };
     match exchange.run().await {
         Ok(Outcome::Replied(reply)) => (reply.map(|content| Reply::new(content, entry)), None),
-        Ok(Outcome::Switched(reply, upstream, under_way)) => {
-            let relay = Relay { upstream: *upstream, entry, under_way };
+        Ok(Outcome::Switched(reply, upstream, under_way, meter)) => {
+            let meter = meter.map(|meter| Box::new(meter.into_socket()));
+            let relay = Relay { upstream: *upstream, meter, entry, under_way };
             (reply.map(|()| Reply::empty()), Some(Box::new(relay)))
         }
         Err(stop) => {
@@ -116,14 +119,18 @@ impl<'a> Exchange<'a> {
         if !stages.is_empty() {
             self.request.head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
+        let mut meter = count::meter(&authorized, &self.request, self.entry);
         self.swap(&authorized).await?;
-        let Answered { reply, switched, address } = self.send(&authorized).await?;
+        count::sending(meter.as_deref_mut(), &authorized, self.entry);
+        let Answered { reply, switched, address } = (self.send(&authorized).await)
+            .inspect_err(|stop| count::unanswered(meter.as_deref_mut(), stop))?;
+        let stages = stages.after(meter.take_if(|_| switched.is_none()));
         let reply = self.pass_back(reply, switched.is_some(), &authorized, stages).await?;
         self.entry.allowed(reply.status());
         Ok(match switched.zip(websocket) {
             Some((upstream, mut under_way)) => {
                 under_way.address = address;
-                Outcome::Switched(reply.map(drop), upstream, under_way)
+                Outcome::Switched(reply.map(drop), upstream, under_way, meter)
             }
             None => Outcome::Replied(reply),
         })

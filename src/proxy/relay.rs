@@ -10,12 +10,15 @@ use crate::{
     report::{AuditEntry, Traffic},
     tenant::authorize::UnderWay,
     upstream::Switched,
+    usage::SocketMeter,
 };
 
 const BUFFER: usize = 64 << 10;
 
 pub struct Relay {
     pub upstream: Switched,
+    /// Dropped before the entry, which must hear of a call that is cut short.
+    pub meter: Option<Box<SocketMeter>>,
     pub entry: Box<AuditEntry>,
     pub under_way: Box<UnderWay>,
 }
@@ -26,13 +29,13 @@ impl Relay {
         let (up, down) = (self.entry.up.clone(), Traffic::default());
         let client = InspectReader::new(client, |bytes: &[u8]| up.add(bytes.len()));
         let mut client = InspectWriter::new(client, |bytes: &[u8]| down.add(bytes.len()));
-        let copied = tokio::io::copy_bidirectional_with_sizes(
-            &mut client,
-            &mut self.upstream,
-            BUFFER,
-            BUFFER,
-        );
         let mut tally = Tally { entry: self.entry, down: &down };
+        let mut meter = self.meter;
+        let mut upstream = InspectReader::new(&mut self.upstream, |bytes: &[u8]| {
+            meter.iter_mut().for_each(|meter| meter.push(bytes))
+        });
+        let copied =
+            tokio::io::copy_bidirectional_with_sizes(&mut client, &mut upstream, BUFFER, BUFFER);
         let idle = async {
             match &proxy.persona {
                 Some(persona) => persona.idle(|| up.total() + down.total()).await,

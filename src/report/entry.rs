@@ -13,10 +13,11 @@ use std::{
 use http::{Method, StatusCode, Uri};
 use smallvec::SmallVec;
 
-use super::{Decision, Line, Notice, Reporter};
+use super::{Decision, Line, Notice, Reporter, Spent, tab::Tab};
 use crate::{
     policy::{Authority, Refusal},
     terminal::Printable,
+    usage::Usd,
 };
 
 /// The sandbox writes the method, the path and tool names, so it must not decide a line's length.
@@ -31,11 +32,14 @@ pub struct AuditEntry {
     fix: Option<String>,
     method: Option<Method>,
     path: Option<Box<str>>,
+    tab: Option<Arc<Tab>>,
     pub target: Option<Authority>,
     pub rule: Option<Arc<str>>,
     pub status: Option<StatusCode>,
     pub services: SmallVec<[Arc<str>; 1]>,
     pub tool: Option<String>,
+    /// The model that was asked for. One that the reply names takes its place.
+    pub model: Option<String>,
     pub up: Traffic,
     pub bytes_down: u64,
 }
@@ -68,11 +72,13 @@ impl AuditEntry {
             fix: None,
             method: request.map(|(method, _)| method.clone()),
             path: path.map(|path| shortened(path).into()),
+            tab: None,
             target: None,
             rule: None,
             status: None,
             services: SmallVec::new(),
             tool: None,
+            model: None,
             up: Traffic::default(),
             bytes_down: 0,
         })
@@ -127,6 +133,11 @@ impl AuditEntry {
         self.reporter.notices.tell(Notice { decision, reason, target, message, fix, command });
     }
 
+    /// What is added to the tab before this entry is dropped goes on its line.
+    pub fn open_tab(&mut self, service: Arc<str>) -> Arc<Tab> {
+        self.tab.insert(Arc::new(Tab::new(self.reporter.clone(), service))).clone()
+    }
+
     pub fn upstream_failed(&self, kind: &str) {
         self.reporter.metrics.upstream_errors.with_label_values(&[kind]).inc();
     }
@@ -139,6 +150,10 @@ pub fn shortened(text: &str) -> &str {
 impl Drop for AuditEntry {
     fn drop(&mut self) {
         let duration = self.began.elapsed();
+        let (model, spent) = self.tab.take().map(|tab| tab.close()).unwrap_or_default();
+        if spent.is_some() {
+            Spent::add(&mut self.reporter.spent.lock(), spent);
+        }
         let line = Line {
             time: humantime::format_rfc3339_millis(self.time).to_string().into(),
             decision: self.decision,
@@ -155,6 +170,12 @@ impl Drop for AuditEntry {
             bytes_down: self.bytes_down,
             ms: duration.as_millis().try_into().unwrap_or(u64::MAX),
             tool: self.tool.as_deref().map(|tool| shortened(tool).into()),
+            model: model.as_ref().or(self.model.as_ref()).map(|model| shortened(model).into()),
+            tokens_in: spent.map(|spent| spent.tokens_in),
+            tokens_out: spent.map(|spent| spent.tokens_out),
+            tokens_cached: spent.map(|spent| spent.tokens_cached).filter(|cached| *cached > 0),
+            usd: spent.and_then(|spent| spent.usd).map(Usd::dollars),
+            estimated: spent.is_some_and(|spent| spent.is_estimate),
             // All else that passes has a rule to its name.
             approved: self.decision == Decision::Allow && self.rule.is_none(),
         };

@@ -49,6 +49,20 @@ pub struct Line<'a> {
     /// The MCP tools that the request called, where a rule had them read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<Cow<'a, str>>,
+    /// This and the next five are present only for a model call that was counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<Cow<'a, str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens_in: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens_out: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens_cached: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usd: Option<f64>,
+    /// The provider's final count never came.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
     /// No rule named its host, and a person let it go on under `--ask`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub approved: bool,

@@ -4,11 +4,12 @@
 use std::time::Duration;
 
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
-    core::Collector,
+    CounterVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+    TextEncoder, core::Collector,
 };
 
 use super::Line;
+use crate::usage::{Tokens, Usage, Usd};
 
 /// In seconds. A model call can take minutes.
 const BUCKETS: [f64; 12] =
@@ -18,6 +19,8 @@ pub struct Metrics {
     registry: Registry,
     requests: IntCounterVec,
     injections: IntCounterVec,
+    tokens: IntCounterVec,
+    spend: CounterVec,
     duration: Histogram,
     bytes_up: IntCounter,
     bytes_down: IntCounter,
@@ -55,6 +58,7 @@ impl Default for Metrics {
             "standin_request_duration_seconds",
             "Time from a request's head to its reply's end.",
         );
+        let spend = Opts::new("standin_spend_usd_total", "Estimated cost of model calls.");
         Self {
             requests: counters(
                 "standin_requests_total",
@@ -66,6 +70,12 @@ impl Default for Metrics {
                 "Requests that were given a secret.",
                 &["service"],
             ),
+            tokens: counters(
+                "standin_tokens_total",
+                "Tokens of model calls.",
+                &["service", "kind"],
+            ),
+            spend: register(&registry, CounterVec::new(spend, &["service"])),
             masked: counters(
                 "standin_masked_total",
                 "Secrets overwritten in replies.",
@@ -111,10 +121,31 @@ impl Metrics {
         self.bytes_down.inc_by(line.bytes_down);
     }
 
+    pub(super) fn count_call(&self, service: &str, usage: &Usage) {
+        self.add_tokens(service, usage.tokens, usage.usd.unwrap_or_default());
+    }
+
+    fn add_tokens(&self, service: &str, tokens: Tokens, usd: Usd) {
+        for (kind, count) in [
+            ("input", tokens.input),
+            ("output", tokens.output),
+            ("cache_read", tokens.cache_read),
+            ("cache_write", tokens.cache_write),
+        ] {
+            self.tokens.with_label_values(&[service, kind]).inc_by(count);
+        }
+        self.spend.with_label_values(&[service]).inc_by(usd.dollars());
+    }
+
     /// Starts a service's series at zero, or `increase()` would miss its first event.
     pub fn announce(&self, service: &str) {
         self.injections.with_label_values(&[service]);
         self.masked.with_label_values(&[service]);
+    }
+
+    /// Likewise for a model provider's.
+    pub fn announce_calls(&self, service: &str) {
+        self.add_tokens(service, Tokens::default(), Usd::default());
     }
 
     pub fn text(&self) -> String {

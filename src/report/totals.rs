@@ -1,10 +1,15 @@
 //! An audit log's totals, in memory that does not grow with the log.
 
-use std::{collections::BTreeSet, fmt, fmt::Write, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    fmt::Write,
+    sync::Arc,
+};
 
 use serde::Serialize;
 
-use super::{Decision, Line};
+use super::{Decision, Line, Spent};
 
 /// For each decision, so that a flood of refused hosts hides no allowed one.
 const MAX_ROWS: usize = 10_000;
@@ -52,6 +57,14 @@ pub struct HostTotal {
     pub bytes_down: u64,
     pub first_seen: String,
     pub last_seen: String,
+    #[serde(flatten)]
+    pub spent: Option<Spent>,
+}
+
+#[derive(Default)]
+pub struct ModelTotal {
+    pub requests: u64,
+    pub spent: Option<Spent>,
 }
 
 #[derive(Default)]
@@ -60,6 +73,8 @@ pub struct HostTotals {
     row_counts: Counts,
     /// Kept to spare each line an allocation.
     key: String,
+    /// The calls of a model with no name, or for which there was no room, are under `None`.
+    pub models: BTreeMap<Option<String>, ModelTotal>,
     /// The requests for which there was no room.
     pub unlisted: u64,
 }
@@ -67,6 +82,13 @@ pub struct HostTotals {
 impl HostTotals {
     pub fn add(&mut self, line: &Line<'_>) {
         let Line { decision, host, port, reason, rule, .. } = line;
+        if let spent @ Some(_) = Spent::of_line(line) {
+            let model = line.model.as_deref().map(str::to_owned);
+            let has_room = self.models.len() < MAX_ROWS || self.models.contains_key(&model);
+            let total = self.models.entry(model.filter(|_| has_room)).or_default();
+            total.requests += 1;
+            Spent::add(&mut total.spent, spent);
+        }
         self.key.clear();
         let _ = write!(self.key, "{} {}", decision.as_str(), port.unwrap_or(0));
         for text in [host, reason, rule] {
@@ -107,6 +129,7 @@ impl HostTotal {
             bytes_down: 0,
             first_seen: line.time.to_string(),
             last_seen: line.time.to_string(),
+            spent: None,
         }
     }
 
@@ -114,6 +137,7 @@ impl HostTotal {
         self.count += 1;
         self.bytes_up = self.bytes_up.saturating_add(line.bytes_up);
         self.bytes_down = self.bytes_down.saturating_add(line.bytes_down);
+        Spent::add(&mut self.spent, Spent::of_line(line));
         self.services.extend(line.services.iter().cloned());
         // Lines are in the order in which requests ended, and `time` is when they began.
         if *line.time > *self.last_seen {

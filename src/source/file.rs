@@ -5,6 +5,7 @@ mod agent;
 mod credential;
 mod inspected;
 pub(super) mod login;
+mod prices;
 mod salvage;
 mod shape;
 
@@ -73,6 +74,7 @@ pub(super) fn read(
         let place = root.key("sandbox_env").key(&name);
         loader.set_sandbox_variable(name, value, &place);
     }
+    prices::add(loader, file.prices.unwrap_or_default(), &root.key("prices"));
     if let Some(files) = file.files {
         access::add(loader, files, &root.key("files"));
     }

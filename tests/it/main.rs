@@ -8,6 +8,7 @@ mod clearance;
 mod clients;
 #[cfg(target_os = "linux")]
 mod containers;
+mod counting;
 #[cfg(target_os = "linux")]
 mod day;
 #[cfg(target_os = "linux")]

@@ -2,7 +2,12 @@
 
 use std::iter;
 
-use crate::{app::Failure, cli::output, report::Line, terminal::Printable};
+use crate::{
+    app::Failure,
+    cli::output,
+    report::{Line, Spent},
+    terminal::Printable,
+};
 
 /// One long cell pushes along only its own row.
 const MAX_PADDING: usize = 48;
@@ -47,8 +52,10 @@ pub fn request(when: &str, line: &Line<'_>) -> String {
         (None, services) => format!("secret {}", services.join(",")),
     };
     let tool = line.tool.as_ref().map(|tool| format!(" tool {tool}")).unwrap_or_default();
+    let model = line.model.as_ref().map(|model| format!(" model {model}")).unwrap_or_default();
+    let spent = Spent::of_line(line).map(|spent| format!(": {spent}")).unwrap_or_default();
     let text = format!(
-        "{when}  {:5} {status:3} {why:21} {} {}{}{tool}",
+        "{when}  {:5} {status:3} {why:21} {} {}{}{tool}{model}{spent}",
         line.decision.as_str(),
         line.method.as_deref().unwrap_or(NOTHING),
         authority(line.host.as_deref(), line.port),

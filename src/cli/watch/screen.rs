@@ -46,7 +46,9 @@ pub fn draw(frame: &mut Frame<'_>, View { traffic, queue, message }: &View) {
             Decision::Error => Color::Magenta,
         })
     });
-    frame.render_widget(List::new(lines).block(titled(&title)), requests);
+    let spent = recent.spent.map(|spent| format!(" Models: {spent} ")).unwrap_or_default();
+    let block = titled(&title).title_bottom(spent.bold());
+    frame.render_widget(List::new(lines).block(block), requests);
 
     let remarks = queue.waiting.trouble.iter().chain([message]);
     let remarks: String = remarks.map(|remark| format!(" {} ", Printable(remark))).collect();

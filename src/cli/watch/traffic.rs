@@ -12,7 +12,7 @@ use crate::{
         choice::{self, Log, STDIN},
         text,
     },
-    report::{Counts, Decision, Line, Reader},
+    report::{Counts, Decision, Line, Reader, Spent},
     state::run,
 };
 
@@ -35,6 +35,7 @@ pub struct Traffic {
 #[derive(Default)]
 pub struct Recent {
     pub counts: Counts,
+    pub spent: Option<Spent>,
     pub requests: VecDeque<(Decision, String)>,
     pub refusals: Refusals,
 }
@@ -93,6 +94,7 @@ fn may_grow(log: &Path, state: &Path) -> bool {
 impl Recent {
     fn add(&mut self, line: &Line<'_>, log: &Path) {
         self.counts.add(line.decision);
+        Spent::add(&mut self.spent, Spent::of_line(line));
         let request = text::request(&text::time_of_day(&line.time), line);
         self.requests.push_front((line.decision, request));
         self.requests.truncate(KEPT);

@@ -60,7 +60,7 @@ pub async fn admit(proxy: &Proxy, target: Authority) -> Result<Next, (Stop, Box<
             let mut entry = AuditEntry::tunnel(proxy.reporter(), &target);
             match dial_tunnel(proxy, target, &mut entry).await {
                 Ok((upstream, under_way)) => {
-                    Ok(Next::Tunnel(Box::new(Relay { upstream, entry, under_way })))
+                    Ok(Next::Tunnel(Box::new(Relay { upstream, meter: None, entry, under_way })))
                 }
                 Err(stop) => Err((stop, entry)),
             }

@@ -4,6 +4,7 @@ pub mod access;
 pub mod agent;
 pub mod llm;
 pub mod login;
+pub mod price;
 
 use std::{borrow::Cow, collections::BTreeMap, marker::PhantomData};
 
@@ -40,6 +41,9 @@ pub struct File {
     pub files: Option<access::Files>,
     /// Secrets, and where each may be sent.
     pub credentials: Option<Vec<Unread<Credential>>>,
+    /// The prices of models, by names in which `*` is any run of characters. They stand before the
+    /// built-in ones.
+    pub prices: Option<BTreeMap<String, Unread<price::Entry>>>,
     /// Makes the file a profile, which `standin agent` can run.
     pub agent: Option<Unread<agent::Block>>,
 }

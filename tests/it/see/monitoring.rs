@@ -96,7 +96,7 @@ async fn every_query_finds_data_and_real_events_fire_their_alerts() {
     let setup = Setup::policy(&format!(
         "allow: ['localhost:1']
 credentials:
-  - {{ service: api, env: API_KEY, inject: ['{host}'] }}
+  - {{ service: api, env: API_KEY, inject: [{{ host: '{host}', llm: {{ api: openai }} }}] }}
   - {{ service: lost, env: LOST, from: {{ file: lost }}, inject: ['{host}'] }}"
     ));
     let lost = setup.scratch.write("lost", "made-up-key");
