@@ -56,3 +56,98 @@ credentials:
         paths: ["/*/*/git-upload-pack", "/*/*/info/lfs/objects/batch"]
         safe: true
       - { host: gist.github.com, methods: [POST], paths: ["/*/git-upload-pack"], safe: true }
+    # All that the token may do under --repo or --push. The first route that fits decides.
+    forge:
+      remote: github.com
+      routes:
+        # What is public stays open to a request with no token.
+        - host: github.com
+          passes: without-key
+          requests:
+            - GET,HEAD /**
+            - POST /{owner/name}/git-upload-pack
+            - POST /{owner/name}/info/lfs/objects/batch
+        - { host: api.github.com, passes: without-key, requests: ["GET,HEAD /**"] }
+        - host: gist.github.com
+          passes: without-key
+          requests: ["GET,HEAD /**", "POST /*/git-upload-pack"]
+        - host: github.com
+          under: /{owner/name}
+          requests:
+            - GET,HEAD /**
+            - POST /git-upload-pack
+            - POST /git-receive-pack
+            - POST,PUT /info/lfs/**
+        - host: api.github.com
+          requests: ["GET,HEAD /", "GET /user", "GET /users/*", "GET /meta", "GET /rate_limit", "GET /zen"]
+        # The link to a list's next page names the repository by its number.
+        - { host: api.github.com, id_in: body, requests: ["GET /repos/{owner/name}"] }
+        - { host: api.github.com, id_in: link, requests: ["GET /repos/{owner/name}/**"] }
+        - host: api.github.com
+          under: &repository ["/repos/{owner/name}", "/repositories/{id}"]
+          requests:
+            - GET,HEAD /**
+            - POST /pulls
+            - PATCH /pulls/*
+            - POST /pulls/*/comments
+            - POST /pulls/*/comments/*/replies
+            - POST,DELETE /pulls/*/requested_reviewers
+            - POST /pulls/*/reviews
+            - PUT,DELETE /pulls/*/reviews/*
+            - POST /pulls/*/reviews/*/events
+            - PATCH,DELETE /pulls/comments/*
+            - POST /pulls/comments/*/reactions
+            - POST /issues
+            - PATCH /issues/*
+            - POST /issues/*/comments
+            - POST /issues/*/reactions
+            - POST,DELETE /issues/*/assignees
+            - POST,PUT,DELETE /issues/*/labels/**
+            - PATCH,DELETE /issues/comments/*
+            - POST /issues/comments/*/reactions
+            - POST /commits/*/comments
+            - POST,PATCH,DELETE /labels/**
+            - POST,PATCH,DELETE /milestones/**
+            - POST /actions/runs/*/cancel
+            # Objects, to which no ref leads yet.
+            - POST /git/blobs
+            - POST /git/trees
+            - POST /git/commits
+            - POST /git/tags
+        - { host: api.github.com, under: *repository, moves: "{ref}", requests: [POST /git/refs] }
+        - host: api.github.com
+          under: *repository
+          moves: refs/{ref}
+          requests: ["PATCH,DELETE /git/refs/{ref}"]
+        - host: api.github.com
+          under: *repository
+          moves: refs/heads/{branch}
+          requests: ["PUT,DELETE /contents/**", POST /merge-upstream]
+        - { host: api.github.com, under: *repository, moves: "refs/heads/{base}", requests: [POST /merges] }
+        # These move a ref that the call does not name, or start something that can.
+        - host: api.github.com
+          under: *repository
+          passes: without-push
+          requests:
+            - PUT /pulls/*/merge
+            - PUT /pulls/*/update-branch
+            - POST /branches/*/rename
+            - POST,PATCH,DELETE /releases/**
+            - POST /dispatches
+            - POST /actions/workflows/*/dispatches
+            - POST /actions/runs/*/rerun
+            - POST /actions/runs/*/rerun-failed-jobs
+            - POST /actions/jobs/*/rerun
+            - POST /deployments/**
+            - POST /statuses/*
+            - POST,PATCH /check-runs/**
+        - host: uploads.github.com
+          under: *repository
+          requests: [POST /releases/*/assets]
+        - host: api.github.com
+          passes: without-repo
+          requests: ["GET,HEAD /**", "POST /markdown/**", "WRITE /gists/**", "WRITE /notifications/**"]
+        - { host: github.com, passes: without-repo, requests: ["GET,HEAD /**"] }
+        - host: gist.github.com
+          passes: without-repo
+          requests: ["GET,HEAD /**", "POST /*/git-upload-pack", "POST /*/git-receive-pack"]

@@ -5,7 +5,7 @@
 mod cached;
 mod command;
 mod encode;
-mod fields;
+pub mod fields;
 mod keeping;
 pub mod keychain;
 mod location;

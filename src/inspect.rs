@@ -4,6 +4,8 @@
 //! the same way for all. A request whose rules name no protocol is not looked at.
 
 pub mod mcp;
+pub mod push;
+mod route;
 
 use std::sync::Arc;
 
@@ -45,6 +47,14 @@ pub trait Finding: Send + Sync {
     /// What the request does, such as the tools that it calls. Each is judged by the rules.
     fn names(&self) -> &[String];
 
+    /// What one entry's rules make of it. To refuse, it gives an error.
+    fn judge(&self, rules: &NameRules, entry: &Rule) -> Result<Effect, Refusal> {
+        self.names().iter().try_fold(Effect::Allow, |so_far, name| match rules.decide(name) {
+            Effect::Deny => Err(refuse(rules, name, entry)),
+            effect => Ok(effect.max(so_far)),
+        })
+    }
+
     /// A refusal in the protocol's own words, where the usual reply would not reach its reader.
     fn refusal(&self, _: &Stop) -> Option<Response<Bytes>> {
         None
@@ -71,20 +81,25 @@ pub trait Finding: Send + Sync {
 pub struct Findings(Vec<(Protocol, Arc<dyn Finding>)>);
 
 fn read(
-    protocol: Protocol,
+    rules: &NameRules,
     request: &Request,
     body: &BodyStart,
 ) -> Result<Arc<dyn Finding>, Unread> {
-    Ok(match protocol {
+    Ok(match rules.protocol {
         Protocol::Mcp => Arc::new(mcp::read(request, body)?),
+        Protocol::Push => Arc::new(push::read(request, body)?),
+        Protocol::Route => Arc::new(route::read(rules, request, body)?),
     })
 }
 
-fn refuse(protocol: Protocol, name: &str, rule: &Rule) -> Refusal {
-    let (Wording { key, noun, reason, .. }, entry) = (protocol.wording(), rule.scope.brief());
-    let fix = format!(
-        "put {name:?} under `{key}.allow` of the entry `{entry}`, and not under its `deny`"
-    );
+fn refuse(rules: &NameRules, name: &str, rule: &Rule) -> Refusal {
+    let (Wording { key, noun, reason, .. }, entry) = (rules.protocol.wording(), rule.scope.brief());
+    let fix = match rules.is_from_flag {
+        true => "do this outside the sandbox, or start it without --repo and --push".to_owned(),
+        false => format!(
+            "put {name:?} under `{key}.allow` of the entry `{entry}`, and not under its `deny`"
+        ),
+    };
     reason.because(format!("the {noun} {name:?} is not allowed")).by(&rule.name).fix(fix)
 }
 
@@ -99,12 +114,8 @@ impl Findings {
         let mut asking = None;
         for &rule in rules {
             for names in &rule.name_rules {
-                for name in self.of(names.protocol, request, body)?.names() {
-                    match names.decide(name) {
-                        Effect::Allow => {}
-                        Effect::Ask => asking = Some(rule),
-                        Effect::Deny => return Err(refuse(names.protocol, name, rule).into()),
-                    }
+                if self.of(names, request, body)?.judge(names, rule)? != Effect::Allow {
+                    asking = Some(rule);
                 }
             }
         }
@@ -115,9 +126,10 @@ impl Findings {
         self.0.iter().map(|(_, finding)| &**finding)
     }
 
-    /// For the audit log, and the person who is asked.
-    pub fn named(&self) -> Option<String> {
-        let names: Vec<_> = self.iter().flat_map(Finding::names).map(String::as_str).collect();
+    /// For the audit log, and the person who is asked. `noun` is that of a protocol's wording.
+    pub fn named(&self, noun: &str) -> Option<String> {
+        let found = self.0.iter().filter(|(protocol, _)| protocol.wording().noun == noun);
+        let names: Vec<_> = found.flat_map(|(_, it)| it.names()).map(String::as_str).collect();
         (!names.is_empty()).then(|| names.join(", "))
     }
 
@@ -131,13 +143,13 @@ impl Findings {
 
     fn of(
         &mut self,
-        protocol: Protocol,
+        rules: &NameRules,
         request: &Request,
         body: &BodyStart,
     ) -> Result<&dyn Finding, Unread> {
-        let known = self.0.iter().position(|(known, _)| *known == protocol);
+        let known = self.0.iter().position(|(known, _)| *known == rules.protocol);
         if known.is_none() {
-            self.0.push((protocol, read(protocol, request, body)?));
+            self.0.push((rules.protocol, read(rules, request, body)?));
         }
         Ok(&*self.0[known.unwrap_or(self.0.len() - 1)].1)
     }

@@ -16,7 +16,9 @@ mod overrides;
 mod path;
 mod pattern;
 mod permit;
+mod refs;
 mod refusal;
+mod routes;
 mod rule;
 mod verdict;
 
@@ -34,12 +36,14 @@ pub use self::{
     host::{Authority, Host},
     llm::{Api, Llm},
     login::{Login, LoginFile},
-    names::{Effect, NameRules, Protocol, Wording},
+    names::{Effect, NameRules, Protocol, Terms, Wording},
     overrides::{BodySearch, is_header_alias},
     path::{PathPattern, RequestPath},
     pattern::{HostPattern, Ports},
     permit::{Destination, Grant, Permit, Question},
+    refs::{RefTerms, is_ref_name, is_ref_pattern},
     refusal::{Fix, Passage, Reason, Refusal},
+    routes::{Conditions, IdIn, Passes, Route, Routes, Template, repository_name},
     rule::{Methods, Rule, Scope},
     verdict::{Admission, Verdict},
 };

@@ -8,6 +8,7 @@ pub mod builtin;
 mod conflict;
 mod document;
 pub mod file;
+pub mod forge;
 mod kit;
 pub mod lint;
 pub mod outside;
@@ -76,6 +77,9 @@ pub struct Selection {
     pub ask: bool,
 
     #[command(flatten)]
+    pub narrowing: forge::Options,
+
+    #[command(flatten)]
     pub kits: kit::Options,
 
     /// The state folder, where `packages` keeps what the tools told it.
@@ -123,6 +127,8 @@ pub struct Draft {
     /// Every file that was read.
     pub files: Vec<PathBuf>,
     pub needs: Vec<Need>,
+    /// The credentials that --repo and --push limit.
+    pub forges: Vec<forge::Forge>,
     /// Optional credentials that were left out, with the unset variable that their host needs.
     pub left_out: Vec<(Credential, String)>,
     /// The variables of every credential that was read, kept or not.
@@ -142,6 +148,7 @@ impl Draft {
     pub fn load(selection: &Selection, variables: Variables<'_>) -> Self {
         let mut loader = Loader::new(variables);
         loader.kits = kit::Kits::new(&selection.kits);
+        loader.narrowing = selection.narrowing.clone();
         loader.draft.names = selection.policies.clone();
         if selection.is_unsaid(variables) {
             let default = if selection.is_auto(variables) { AUTO } else { clearance::NAME };
@@ -155,6 +162,7 @@ impl Draft {
             loader.keep(added.map_err(|message| Place::option("--kit").error(message)));
             loader.draft.names.push(path.clone());
         }
+        forge::bring_in(&mut loader);
         loader.allow_hosts(selection.allow.iter().map(String::as_str), "--allow");
         let earlier = loader.draft.rules.len();
         loader.allow_hosts(selection.tunnels.iter().map(String::as_str), "the command line");
@@ -168,6 +176,7 @@ impl Draft {
         }
         let has_packages = loader.seen.contains_key(packages::NAME);
         let mut draft = loader.finish(&selection.services);
+        forge::check(&mut draft, &selection.narrowing);
         if has_packages {
             packages::add(&mut draft, selection);
         }
@@ -209,6 +218,7 @@ struct Loader<'a> {
     seen: HashMap<String, Vec<Arc<str>>>,
     depth: usize,
     kits: kit::Kits,
+    narrowing: forge::Options,
 }
 
 impl<'a> Loader<'a> {
@@ -219,6 +229,7 @@ impl<'a> Loader<'a> {
             seen: HashMap::new(),
             depth: 0,
             kits: kit::Kits::default(),
+            narrowing: forge::Options::default(),
         }
     }
 

@@ -19,6 +19,7 @@ use tokio::{
 use crate::{
     Error,
     origin::{SMALL, provider},
+    push,
 };
 
 pub struct Route {
@@ -92,12 +93,16 @@ impl Route {
 
     pub async fn post(&self, sender: &mut Sender, path: &str) -> Result<Incoming, Error> {
         let host = format!("localhost:{}", self.port);
+        let (kind, body) = match path {
+            push::PATH => (push::CONTENT_TYPE, push::BODY.clone()),
+            _ => ("application/json", Bytes::from_static(&[b' '; SMALL])),
+        };
         let request = Request::post(path)
             .header("authorization", &self.authorization)
-            .header("content-type", "application/json")
+            .header("content-type", kind)
             .header("accept", "application/json")
             .header("user-agent", "benchmark/1");
-        let body = Full::new(Bytes::from_static(&[b' '; SMALL]));
+        let body = Full::new(body);
         let response = match sender {
             Sender::Http1(sender) => {
                 sender.send_request(request.header("host", host).body(body)?).await?

@@ -8,6 +8,7 @@ mod load;
 mod origin;
 mod process;
 mod proxies;
+mod push;
 mod report;
 mod workloads;
 

@@ -111,8 +111,8 @@ fn text() -> Bytes {
 }
 
 async fn answer(request: Request<Incoming>, text: Bytes) -> Result<Response<Body>, Error> {
-    let (head, body) = request.into_parts();
-    body.collect().await?;
+    let (head, mut body) = request.into_parts();
+    while body.frame().await.transpose()?.is_some() {}
     let key = head
         .headers
         .get("authorization")

@@ -9,6 +9,7 @@ use crate::{
     Error,
     load::{Route, trusting},
     origin::SECRET,
+    push,
     workloads::{Shape, Workload},
 };
 
@@ -65,8 +66,9 @@ pub fn configure(
     };
     Ok(Some(match name {
         "direct" => Proxy::default(),
-        "standin" => standin(work, origin, is_tunnel, binary, (20, 1))?,
-        "standin-grown" => standin(work, origin, is_tunnel, binary, (20_000, 100))?,
+        "standin" => standin(work, workload, binary, (20, 1))?,
+        "standin-grown" => standin(work, workload, binary, (20_000, 100))?,
+        _ if matches!(workload.shape, Shape::Push { .. }) => return Ok(None),
         "nginx" if is_installed("nginx") && !is_tunnel => nginx(work, origin)?,
         "haproxy" if is_installed("haproxy") => haproxy(work, origin, is_tunnel)?,
         "squid" if is_installed("squid") => squid(work, is_tunnel)?,
@@ -79,18 +81,21 @@ pub fn configure(
 
 fn standin(
     work: &Path,
-    origin: u16,
-    is_tunnel: bool,
+    workload: &Workload,
     binary: &Path,
     (rules, credentials): (usize, usize),
 ) -> Result<Proxy, Error> {
-    let host = format!("localhost:{origin}");
+    let (host, is_tunnel) =
+        (format!("localhost:{}", workload.origin_port), workload.shape == Shape::Tunnel);
     let mut allow: Vec<_> = (0..rules)
         .map(|n| json!(format!("{}host-{n}.example", ["", "*.", "**."][n % 3])))
         .collect();
     let mut services: Vec<_> = (1..credentials)
         .map(|n| json!({ "service": format!("s{n}"), "env": format!("KEY_{n}"), "inject": [format!("api-{n}.example")] }))
         .collect();
+    if workload.shape == (Shape::Push { has_rules: true }) {
+        allow.push(json!({ "host": host, "push": push::rules() }));
+    }
     match is_tunnel {
         true => allow.push(json!({ "host": host, "tunnel": true })),
         false => {

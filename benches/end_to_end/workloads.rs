@@ -13,6 +13,7 @@ use crate::{
     load::{Route, Sender},
     origin::{self, BULK, EVENT, EVENTS, SMALL},
     process::Server,
+    push,
 };
 
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -31,6 +32,9 @@ pub enum Shape {
     Bulk,
     /// As `Bulk`, and the proxy does not open the connection.
     Tunnel,
+    Push {
+        has_rules: bool,
+    },
     /// Streams that send one event and stay open.
     Hold,
     Idle,
@@ -53,7 +57,7 @@ const fn workload(
     Workload { name, unit, shape, origin_port: origin::PORT, clients }
 }
 
-pub const WORKLOADS: [Workload; 12] = [
+pub const WORKLOADS: [Workload; 14] = [
     workload("h1", Shape::Requests, 32, "CPU µs a request"),
     workload("h2", Shape::Multiplexed, 32, "CPU µs a request"),
     Workload {
@@ -64,6 +68,8 @@ pub const WORKLOADS: [Workload; 12] = [
     workload("events", Shape::Events, 100, "CPU µs an event"),
     workload("bulk", Shape::Bulk, 1, "CPU ms a GiB"),
     workload("tunnel", Shape::Tunnel, 1, "CPU ms a GiB"),
+    workload("push", Shape::Push { has_rules: false }, 1, "CPU ms a GiB"),
+    workload("push-rules", Shape::Push { has_rules: true }, 1, "CPU ms a GiB"),
     workload("p50", Shape::RoundTrip, 1, "µs a round trip"),
     workload("hold", Shape::Hold, 1000, "KiB a stream"),
     workload("hold-500", Shape::Hold, 500, "KiB a stream"),
@@ -119,7 +125,7 @@ impl Workload {
             Shape::Events => {
                 Sample { cost: cpu.map(|cpu| cpu / EVENTS as f64), ..Sample::default() }
             }
-            Shape::Bulk | Shape::Tunnel => {
+            Shape::Bulk | Shape::Tunnel | Shape::Push { .. } => {
                 let per_second = Some(per_second * gibibytes * 1024.0);
                 Sample {
                     cost: cpu.map(|cpu| cpu / 1e3 / gibibytes),
@@ -141,6 +147,7 @@ async fn repeat(
 ) -> Result<Vec<u128>, Error> {
     let (path, length) = match shape {
         Shape::Bulk | Shape::Tunnel => ("/bulk", BULK),
+        Shape::Push { .. } => (push::PATH, SMALL),
         Shape::Events => ("/events", EVENTS * EVENT.len()),
         _ => ("/v1/chat/completions", SMALL),
     };

@@ -9,7 +9,7 @@ use crate::{
     credential::{FILE_SUFFIX, Missing, Seed, Vault, VaultSettings},
     environment,
     policy::{Credential, Policy, PolicySpec},
-    source::{AUTO, Draft, Need, Place, Placed, Problems, Selection},
+    source::{AUTO, Draft, Need, Place, Placed, Problems, Selection, forge},
     tenant::Generation,
 };
 
@@ -37,6 +37,7 @@ pub async fn open_secrets(
     vault_settings: &VaultSettings,
     previous: Option<&Vault>,
 ) -> (PolicySpec, Vault) {
+    forge::refuse_tunnels(draft);
     let mut spec = draft.spec(selection);
     let (vault, missing) =
         borrow::open_vault(draft, vault_settings, &mut spec.credentials, previous).await;

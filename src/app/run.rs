@@ -17,6 +17,7 @@ use super::{
     options::RunOptions,
     process,
     start::{self, Parts},
+    summary,
 };
 use crate::{
     compat::clearance::Imitation,
@@ -82,6 +83,7 @@ async fn launch(
     let loaded = load::finish(draft, &args.selection, &vault_settings).await?;
     loaded.draft.problems.warnings().for_each(|warning| tracing::warn!("warning: {warning}"));
     args.check(&loaded.generation.vault)?;
+    summary::narrowed(&loaded.generation.policy).for_each(|line| tracing::info!("{line}"));
     agent::check_access(&args.selection, &loaded)?;
     let ca = args.proxy.own_ca()?.map_or_else(new_ca, Ok)?;
     let roots = Roots::load(&args.proxy.upstream_ca)?;

@@ -26,6 +26,7 @@ pub fn lines(policy: &Policy, vault: &Vault, most: usize) -> Vec<String> {
         let hosts = listed(widest.map(|inject| inject.scope.to_string()), most);
         lines.push(format!("secret {} (from {location}) goes to {hosts}", credential.service));
     }
+    lines.extend(narrowed(policy));
     for (effect, verb) in
         [(Effect::Allow, "allows"), (Effect::Ask, "asks about"), (Effect::Deny, "denies")]
     {
@@ -53,6 +54,14 @@ pub fn lines(policy: &Policy, vault: &Vault, most: usize) -> Vec<String> {
             .to_owned(),
     );
     lines.iter().map(|line| Printable(line).to_string()).collect()
+}
+
+/// What --repo and --push leave of each forge's token.
+pub fn narrowed(policy: &Policy) -> impl Iterator<Item = String> {
+    policy.spec().credentials.iter().filter(|it| it.is_usable()).filter_map(|credential| {
+        let mut rules = credential.inject.iter().flat_map(|inject| &inject.name_rules);
+        Some(format!("secret {} {}", credential.service, rules.find_map(|it| it.terms.routes())?))
+    })
 }
 
 /// The secrets that go nowhere and why, and the sandbox's other variables.

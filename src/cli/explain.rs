@@ -131,6 +131,11 @@ fn explain(policy: &Policy, Typed { method, url, target, path }: &Typed) -> Expl
         Verdict::Ask(question) => (Decision::Ask, question.approved()),
         Verdict::Deny(refusal) => return refusal.into(),
     };
+    let limits = permit.limits().iter().flat_map(|rule| &rule.name_rules);
+    let mut forges = limits.filter_map(|rules| rules.terms.routes());
+    if let Some(refusal) = forges.find_map(|routes| routes.find(method, path, true).err()) {
+        return refusal.into();
+    }
     match target.host.known_ip().map(|ip| permit.vet(ip)) {
         Some(Err(refusal)) => refusal.into(),
         _ => Explanation { decision, message, ..permitted(&permit) },

@@ -2,12 +2,13 @@
 //! so that a test can tell that the seeds reach the property at all.
 
 mod files;
+mod forge;
 mod requests;
 mod usage;
 mod whole;
 mod wire;
 
-pub use self::{files::*, requests::*, usage::*, whole::*, wire::*};
+pub use self::{files::*, forge::*, requests::*, usage::*, whole::*, wire::*};
 
 pub type Target = fn(&[u8]) -> bool;
 
@@ -15,12 +16,14 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("clearance_list", clearance_list),
     #[cfg(target_os = "linux")]
     ("dns_stub", dns_stub),
+    ("forge_call", forge_call),
     ("host", host),
     ("kit", kit),
     ("mask", mask),
     ("mcp_body", mcp_body),
     ("path", path),
     ("policy_file", policy_file),
+    ("push_commands", push_commands),
     ("server_name", server_name),
     ("swap", swap),
     ("usage_reply", usage_reply),

@@ -1,8 +1,10 @@
 //! Rules on what a request does inside a protocol, by the names that an inspector gives it.
 
+use std::sync::Arc;
+
 use globset::{Glob, GlobSet};
 
-use super::Reason;
+use super::{Reason, RefTerms, Routes};
 
 /// In rising order of precedence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +18,23 @@ pub enum Effect {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
     Mcp,
+    Push,
+    /// A call to a forge, under `--repo` or `--push`.
+    Route,
+}
+
+/// What a protocol's rules say besides names.
+#[derive(Debug, PartialEq)]
+pub enum Terms {
+    None,
+    Push(RefTerms),
+    Routes(Arc<Routes>),
+}
+
+impl Terms {
+    pub fn routes(&self) -> Option<&Routes> {
+        if let Self::Routes(routes) = self { Some(routes) } else { None }
+    }
 }
 
 /// How a protocol's rules are spoken of.
@@ -37,6 +56,18 @@ impl Protocol {
                 judged: "MCP tool call",
                 reason: Reason::ToolNotAllowed,
             },
+            Self::Push => Wording {
+                key: "push",
+                noun: "ref",
+                judged: "ref of a git push",
+                reason: Reason::RefNotAllowed,
+            },
+            Self::Route => Wording {
+                key: "forge",
+                noun: "ref",
+                judged: "call by --repo and --push",
+                reason: Reason::RefNotAllowed,
+            },
         }
     }
 }
@@ -44,6 +75,9 @@ impl Protocol {
 #[derive(Debug)]
 pub struct NameRules {
     pub protocol: Protocol,
+    pub terms: Terms,
+    /// They come with `--repo` or `--push`, so no fix can ask the person to edit them.
+    pub is_from_flag: bool,
     /// `allow`, `ask` and `deny`, as they were written.
     written: [Vec<String>; 3],
     /// What `allow` or `ask` names.
@@ -62,7 +96,15 @@ impl NameRules {
         let folded = |patterns: &[String]| set(patterns.iter().map(|it| it.to_lowercase()));
         let listed = set(allow.iter().chain(ask).cloned())?;
         let written = [allow, ask, deny].map(<[String]>::to_vec);
-        Ok(Self { protocol, written, listed, ask: folded(ask)?, deny: folded(deny)? })
+        Ok(Self {
+            protocol,
+            terms: Terms::None,
+            is_from_flag: false,
+            written,
+            listed,
+            ask: folded(ask)?,
+            deny: folded(deny)?,
+        })
     }
 
     pub fn may_ask(&self) -> bool {
@@ -85,7 +127,8 @@ impl NameRules {
 
 impl PartialEq for NameRules {
     fn eq(&self, other: &Self) -> bool {
-        (self.protocol, &self.written) == (other.protocol, &other.written)
+        (self.protocol, &self.written, &self.terms)
+            == (other.protocol, &other.written, &other.terms)
     }
 }
 

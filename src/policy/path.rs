@@ -5,7 +5,7 @@
 //! one that restricts needs only either, so no spelling gains anything. Paths are never repaired:
 //! what goes upstream is what the client sent.
 
-mod glob;
+pub(super) mod glob;
 
 use std::{fmt::Write, sync::Arc};
 

@@ -26,6 +26,7 @@ pub enum Reason {
     SignedOut,
     ReadOnly,
     ToolNotAllowed,
+    RefNotAllowed,
     NotApproved,
     RateLimited {
         retry_after_seconds: u64,
@@ -48,6 +49,7 @@ impl Reason {
             Self::SecretUnavailable | Self::SignedOut => "secret_unavailable",
             Self::ReadOnly => "read_only",
             Self::ToolNotAllowed => "tool_not_allowed",
+            Self::RefNotAllowed => "ref_not_allowed",
             Self::NotApproved => "not_approved",
             Self::RateLimited { .. } => "rate_limited",
             Self::Expired => "expired",

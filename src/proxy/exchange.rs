@@ -63,6 +63,9 @@ pub async fn exchange(
         Err(stop) => {
             let dialect =
                 Dialect::of(&stop, &exchange.request.head.headers, &exchange.case.findings);
+            if matches!(dialect, Dialect::Protocol(_)) {
+                Box::pin(exchange.upload.discard()).await;
+            }
             (Reply::stopped_in(dialect, &stop, entry), None)
         }
     }
@@ -90,7 +93,8 @@ impl<'a> Exchange<'a> {
         loop {
             let (generation, request) = (self.proxy.tenant.generation(), Some(&self.request));
             let judged = self.proxy.tenant.authorize(&generation, &mut self.case, request);
-            self.entry.tool = self.case.findings.named();
+            self.entry.tool = self.case.findings.named("tool");
+            self.entry.refs = self.case.findings.named("ref");
             match judged {
                 Ok(authorized) => return self.forward(authorized).await,
                 Err(Halt::Stop(stop)) => return Err(stop),

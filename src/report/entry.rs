@@ -38,6 +38,7 @@ pub struct AuditEntry {
     pub status: Option<StatusCode>,
     pub services: SmallVec<[Arc<str>; 1]>,
     pub tool: Option<String>,
+    pub refs: Option<String>,
     /// The model that was asked for. One that the reply names takes its place.
     pub model: Option<String>,
     pub up: Traffic,
@@ -78,6 +79,7 @@ impl AuditEntry {
             status: None,
             services: SmallVec::new(),
             tool: None,
+            refs: None,
             model: None,
             up: Traffic::default(),
             bytes_down: 0,
@@ -170,6 +172,7 @@ impl Drop for AuditEntry {
             bytes_down: self.bytes_down,
             ms: duration.as_millis().try_into().unwrap_or(u64::MAX),
             tool: self.tool.as_deref().map(|tool| shortened(tool).into()),
+            refs: self.refs.as_deref().map(|refs| shortened(refs).into()),
             model: model.as_ref().or(self.model.as_ref()).map(|model| shortened(model).into()),
             tokens_in: spent.map(|spent| spent.tokens_in),
             tokens_out: spent.map(|spent| spent.tokens_out),

@@ -49,6 +49,9 @@ pub struct Line<'a> {
     /// The MCP tools that the request called, where a rule had them read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<Cow<'a, str>>,
+    /// The git refs that it would move, likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refs: Option<Cow<'a, str>>,
     /// This and the next five are present only for a model call that was counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<Cow<'a, str>>,

@@ -3,9 +3,11 @@
 mod access;
 mod agent;
 mod credential;
+mod forge;
 mod inspected;
 pub(super) mod login;
 mod prices;
+mod push;
 mod salvage;
 mod shape;
 

@@ -27,6 +27,7 @@ pub struct Ask {
     pub method: String,
     pub path: Option<String>,
     pub tool: Option<String>,
+    pub refs: Option<String>,
     pub rule: Option<String>,
     /// The client's own ids for it, by which it can cancel it.
     pub ids: Vec<String>,
@@ -42,6 +43,8 @@ pub struct Pending {
     pub port: u16,
     pub path: Option<String>,
     pub tool: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refs: Option<String>,
     pub rule: Option<String>,
 }
 
@@ -49,7 +52,9 @@ impl std::fmt::Display for Pending {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { method, host, port, path, .. } = self;
         let tool = self.tool.as_ref().map(|tool| format!("tool {tool}: ")).unwrap_or_default();
-        Printable(&format!("{tool}{method} {host}:{port}{}", path.as_deref().unwrap_or(""))).fmt(f)
+        let refs = self.refs.as_ref().map(|refs| format!("push {refs}: ")).unwrap_or_default();
+        Printable(&format!("{tool}{refs}{method} {host}:{port}{}", path.as_deref().unwrap_or("")))
+            .fmt(f)
     }
 }
 
@@ -199,6 +204,7 @@ fn pending(ask: &Ask) -> Pending {
         port: ask.target.port,
         path: ask.path.as_ref().map(shown),
         tool: ask.tool.as_ref().map(shown),
+        refs: ask.refs.as_ref().map(shown),
         rule: ask.rule.clone(),
     }
 }
@@ -221,8 +227,8 @@ mod tests {
     async fn the_queue_is_bounded_and_silence_refuses_after_two_minutes() {
         let (approvals, start) = (Approvals::default(), tokio::time::Instant::now());
         let target = Authority::parse("a.example:443", None).unwrap();
-        let (path, tool, rule, ids) = Default::default();
-        let ask = Ask { target, method: "POST".into(), path, tool, rule, ids };
+        let (path, tool, refs, rule, ids) = Default::default();
+        let ask = Ask { target, method: "POST".into(), path, tool, refs, rule, ids };
         let outcomes = join_all((0..=MAX_WAITING).map(async |_| {
             let refusal = approvals.ask(ask.clone()).await.unwrap_err();
             assert_eq!(refusal.reason, Reason::NotApproved);

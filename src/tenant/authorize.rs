@@ -137,7 +137,8 @@ impl Tenant {
                     target: case.target.clone(),
                     method: request.map_or("CONNECT", |sent| sent.head.method.as_str()).to_owned(),
                     path: request.map(|sent| sent.head.uri.path().to_owned()),
-                    tool: case.findings.named(),
+                    tool: case.findings.named("tool"),
+                    refs: case.findings.named("ref"),
                     rule: rule.map(|rule| rule.to_string()),
                     ids: case.findings.iter().flat_map(Finding::ids).cloned().collect(),
                 };

@@ -22,6 +22,8 @@ use crate::{
 const MAX_REPLAY: usize = 1 << 20;
 /// How long an HTTP/2 client may go on sending a body that nobody wants.
 const LINGER: Duration = Duration::from_secs(5);
+/// A client that pauses for longer in a refused body gets its reply at once.
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 /// Sees each piece from the client before it is kept or passed on, and an empty one whenever the
 /// client has nothing yet. Its error ends the upload, so that the origin never has it whole.
@@ -102,6 +104,14 @@ impl Upload {
             }
         }
         Ok(self.held.len() <= limit)
+    }
+
+    /// Reads the rest and keeps none of it, for a client that reads no reply until it has sent all.
+    pub async fn discard(&mut self) {
+        while !self.is_whole()
+            && let Ok(Ok(_)) =
+                tokio::time::timeout(MAX_PAUSE, poll_fn(|cx| self.poll_piece(cx))).await
+        {}
     }
 
     /// All that has been read ahead. It is still sent afterwards.

@@ -1,6 +1,7 @@
 //! The proxy under hostile clients and a failing machine. Every load is bounded, and on loopback.
 
 mod audit;
+mod push;
 mod soak;
 
 use std::{fs, io::Read, time::Duration};

@@ -27,6 +27,7 @@ mod pool;
 mod refusals;
 mod released;
 mod reload;
+mod repositories;
 #[cfg(target_os = "linux")]
 mod run;
 mod see;

@@ -52,10 +52,11 @@ pub fn request(when: &str, line: &Line<'_>) -> String {
         (None, services) => format!("secret {}", services.join(",")),
     };
     let tool = line.tool.as_ref().map(|tool| format!(" tool {tool}")).unwrap_or_default();
+    let refs = line.refs.as_ref().map(|refs| format!(" push {refs}")).unwrap_or_default();
     let model = line.model.as_ref().map(|model| format!(" model {model}")).unwrap_or_default();
     let spent = Spent::of_line(line).map(|spent| format!(": {spent}")).unwrap_or_default();
     let text = format!(
-        "{when}  {:5} {status:3} {why:21} {} {}{}{tool}{model}{spent}",
+        "{when}  {:5} {status:3} {why:21} {} {}{}{tool}{refs}{model}{spent}",
         line.decision.as_str(),
         line.method.as_deref().unwrap_or(NOTHING),
         authority(line.host.as_deref(), line.port),

@@ -7,7 +7,7 @@ use serde_yaml::Value;
 use url::Url;
 
 use super::{
-    Filled, Text, inspected, is_prefix, is_word, login, salvage, service_name,
+    Filled, Text, forge, inspected, is_prefix, is_word, login, salvage, service_name,
     shape::{self, OneOrMore},
 };
 use crate::{
@@ -115,7 +115,23 @@ fn credential(
     if matches!(kind, Some(Kind::Aws(_))) {
         env = vec![AWS_VARIABLES[0].to_owned()];
     }
-    let (mut inject, unset) = inject_entries(loader, &mut entry, place, found);
+    if entry.inject.is_empty() {
+        let message = "list the hosts that get this secret: `inject: [api.example.com]`";
+        found.error(&place.key("inject"), message);
+    }
+    let listed = place.items("inject", std::mem::take(&mut entry.inject));
+    let listed = listed.map(|(unread, place)| (unread.into_map(), place)).collect();
+    let (mut inject, unset) = inject_entries(loader, &entry, listed, found);
+    if let Some(block) =
+        entry.forge.take().filter(|_| loader.narrowing.are_given() && unset.is_none())
+    {
+        let (service, place) = (service.clone()?, place.key("forge"));
+        let listed = forge::narrow(loader, service, block, &mut inject, &place, found)?;
+        let (mut limits, unset) = inject_entries(loader, &entry, listed, found);
+        unset.iter().for_each(|name| found.push(super::unset(name, &place)));
+        limits.iter_mut().flat_map(|limit| &mut limit.name_rules).for_each(forge::mark);
+        inject.extend(limits);
+    }
     if let Some(Kind::Login(login)) = &kind {
         inject.extend(found.keep(login::endpoint(login, &place.key("login").key("token_url"))));
     }
@@ -144,18 +160,13 @@ fn credential(
 /// For an optional credential, they end at a host whose variable is not set, which is given too.
 fn inject_entries(
     loader: &mut Loader<'_>,
-    entry: &mut shape::Credential,
-    place: &Place,
+    entry: &shape::Credential,
+    listed: Vec<(Value, Place)>,
     found: &mut Problems,
 ) -> (Vec<Inject>, Option<String>) {
-    if entry.inject.is_empty() {
-        let message = "list the hosts that get this secret: `inject: [api.example.com]`";
-        found.error(&place.key("inject"), message);
-    }
     let mut entries = Vec::new();
-    for (unread, place) in place.items("inject", std::mem::take(&mut entry.inject)) {
-        let Some(mut written) = salvage::read::<shape::Inject>(unread.into_map(), &place, found)
-        else {
+    for (unread, place) in listed {
+        let Some(mut written) = salvage::read::<shape::Inject>(unread, &place, found) else {
             continue;
         };
         written.foreign = written.foreign.or(entry.foreign);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::shape;
+use super::{push, shape};
 use crate::{
     policy::{NameRules, Protocol},
     source::{Place, Problem, Problems},
@@ -11,19 +11,23 @@ use crate::{
 
 pub struct Keys {
     pub mcp: Option<shape::Names>,
+    pub push: Option<shape::forge::Push>,
 }
 
 /// Takes the keys out of either kind of entry, and gives their rules.
 macro_rules! read {
     ($entry:ident, $place:expr, $found:expr) => {
-        inspected::Keys { mcp: $entry.mcp }.read($place, $found)
+        inspected::Keys { mcp: $entry.mcp, push: $entry.push }.read($place, $found)
     };
 }
 pub(super) use read;
 
 impl Keys {
     pub fn read(self, entry: &Place, found: &mut Problems) -> Vec<Arc<NameRules>> {
-        let read = [self.mcp.map(|names| name_rules(Protocol::Mcp, names, entry))];
+        let read = [
+            self.mcp.map(|names| name_rules(Protocol::Mcp, names, entry)),
+            self.push.map(|refs| push::read(refs, entry)),
+        ];
         read.into_iter().flatten().filter_map(|rules| found.keep(rules)).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod agent;
+pub mod forge;
 pub mod llm;
 pub mod login;
 pub mod price;
@@ -73,6 +74,9 @@ pub struct RuleEntry {
     /// Which MCP tools may be called.
     #[serde(default, deserialize_with = "present")]
     pub mcp: Option<Names>,
+    /// Which git refs may be pushed.
+    #[serde(default, deserialize_with = "present")]
+    pub push: Option<forge::Push>,
     /// Marks a model provider: its tokens are counted, and its models and tools can be limited.
     #[serde(default, deserialize_with = "present")]
     pub llm: Option<llm::Llm>,
@@ -120,6 +124,8 @@ pub struct Credential {
     pub aws: Option<Aws>,
     /// Let the client sign in by OAuth, and keep the tokens outside the sandbox.
     pub login: Option<login::Written>,
+    /// How --repo and --push limit this token.
+    pub forge: Option<forge::Forge>,
 }
 
 /// One of `env`, `file`, `command` and `keyring`.
@@ -185,6 +191,9 @@ pub struct Inject {
     /// Which MCP tools may be called.
     #[serde(default, deserialize_with = "present")]
     pub mcp: Option<Names>,
+    /// Which git refs may be pushed.
+    #[serde(default, deserialize_with = "present")]
+    pub push: Option<forge::Push>,
     /// Marks a model provider: its tokens are counted, and its models and tools can be limited.
     #[serde(default, deserialize_with = "present")]
     pub llm: Option<llm::Llm>,
