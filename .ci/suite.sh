@@ -28,17 +28,31 @@ from_conda_forge() {
     fi
 }
 
-# OpenSSH's server is unpacked and not installed, which would start a service.
-unpack_sshd() {
-    from_debian libwrap0
-    [ ! -e "$tools/sshd/usr/sbin/sshd" ] || return 0
+# Unpacks a package, with what it needs and this machine lacks, and installs nothing.
+# unpack_from_debian FOLDER [--alone] PACKAGE
+unpack_from_debian() {
+    prefix=$tools/$1
+    [ ! -e "$prefix/unpacked" ] || return 0
+    apt-get update -qq
+    if [ "$2" = --alone ]; then
+        wanted=$3
+    else
+        wanted="$2 $(apt-get install --simulate --no-install-recommends "$2" | awk '/^Inst/ { print $2 }')"
+    fi
     packages=$(mktemp -d)
     chown _apt "$packages"
-    apt-get update -qq
-    (cd "$packages" && apt-get download -qq openssh-server)
-    mkdir -p "$tools"
-    dpkg --extract "$packages"/*.deb "$tools/sshd"
+    # shellcheck disable=SC2086
+    (cd "$packages" && apt-get download -qq $wanted)
+    mkdir -p "$prefix"
+    for package in "$packages"/*.deb; do dpkg --extract "$package" "$prefix"; done
     rm -r "$packages"
+    touch "$prefix/unpacked"
+}
+
+# Installed, OpenSSH's server would start a service.
+unpack_sshd() {
+    from_debian libwrap0
+    unpack_from_debian sshd --alone openssh-server
 }
 
 # cargo passes when a filter matches nothing, as after a module is renamed.

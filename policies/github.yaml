@@ -56,6 +56,8 @@ credentials:
         paths: ["/*/*/git-upload-pack", "/*/*/info/lfs/objects/batch"]
         safe: true
       - { host: gist.github.com, methods: [POST], paths: ["/*/git-upload-pack"], safe: true }
+      # Queries pass under --read-only, and mutations do not.
+      - { host: api.github.com, paths: [/graphql], graphql: { allow: ["*"], for_read_only: true } }
     # All that the token may do under --repo or --push. The first route that fits decides.
     forge:
       remote: github.com
@@ -78,6 +80,8 @@ credentials:
             - POST /git-upload-pack
             - POST /git-receive-pack
             - POST,PUT /info/lfs/**
+        # The entries under `inject` judge these.
+        - { host: api.github.com, requests: ["GET,POST /graphql"] }
         - host: api.github.com
           requests: ["GET,HEAD /", "GET /user", "GET /users/*", "GET /meta", "GET /rate_limit", "GET /zen"]
         # The link to a list's next page names the repository by its number.
@@ -151,3 +155,106 @@ credentials:
         - host: gist.github.com
           passes: without-repo
           requests: ["GET,HEAD /**", "POST /*/git-upload-pack", "POST /*/git-receive-pack"]
+      inject:
+        # GraphQL. Only work on issues and pull requests is listed, and what moves a branch.
+        - host: api.github.com
+          paths: [/graphql]
+          graphql:
+            allow:
+              - query.*
+              - mutation.addAssigneesToAssignable
+              - mutation.addBlockedBy
+              - mutation.addComment
+              - mutation.addDiscussionComment
+              - mutation.addLabelsToLabelable
+              - mutation.addPullRequestReview
+              - mutation.addPullRequestReviewComment
+              - mutation.addPullRequestReviewThread
+              - mutation.addPullRequestReviewThreadReply
+              - mutation.addReaction
+              - mutation.addSubIssue
+              - mutation.closeIssue
+              - mutation.closePullRequest
+              - mutation.convertPullRequestToDraft
+              - mutation.createCommitOnBranch
+              - mutation.createDiscussion
+              - mutation.createIssue
+              - mutation.createLinkedBranch
+              - mutation.createPullRequest
+              - mutation.createRef
+              - mutation.deleteIssueComment
+              - mutation.deletePullRequestReviewComment
+              - mutation.deleteRef
+              - mutation.disablePullRequestAutoMerge
+              - mutation.enablePullRequestAutoMerge
+              - mutation.enqueuePullRequest
+              - mutation.lockLockable
+              - mutation.markPullRequestReadyForReview
+              - mutation.mergeBranch
+              - mutation.mergePullRequest
+              - mutation.minimizeComment
+              - mutation.removeAssigneesFromAssignable
+              - mutation.removeBlockedBy
+              - mutation.removeLabelsFromLabelable
+              - mutation.removeReaction
+              - mutation.removeSubIssue
+              - mutation.reopenIssue
+              - mutation.reopenPullRequest
+              - mutation.replaceActorsForAssignable
+              - mutation.requestReviews
+              - mutation.requestReviewsByLogin
+              - mutation.resolveReviewThread
+              - mutation.revertPullRequest
+              - mutation.submitPullRequestReview
+              - mutation.unlockLockable
+              - mutation.unresolveReviewThread
+              - mutation.updateIssue
+              - mutation.updateIssueComment
+              - mutation.updateIssueIssueType
+              - mutation.updatePullRequest
+              - mutation.updatePullRequestReview
+              - mutation.updatePullRequestReviewComment
+              - mutation.updateRef
+              - mutation.updateRefs
+        - when: push
+          host: api.github.com
+          paths: [/graphql]
+          graphql:
+            allow: ["*"]
+            # These do not say by name which branch they move.
+            deny:
+              - mutation.deleteRef
+              - mutation.enablePullRequestAutoMerge
+              - mutation.enqueuePullRequest
+              - mutation.mergePullRequest
+              - mutation.revertPullRequest
+              - mutation.updateRef
+              - mutation.updateRefs
+            branches:
+              only: ["${ref}"]
+              named_by:
+                mutation.createCommitOnBranch: branchName
+                mutation.createLinkedBranch: name
+                mutation.createRef: name
+                mutation.mergeBranch: base
+              without: [id]
+        - when: repo
+          host: api.github.com
+          paths: [/graphql]
+          graphql:
+            allow: [mutation.*, query.node, query.nodes, query.repository, query.search, query.viewer, query.user,
+              query.organization, query.rateLimit, query.__*]
+            repositories:
+              only: ["${repo}"]
+              named_by: [owner/name, repositoryNameWithOwner]
+              ids: [id, ids, "*Id", "*Ids", inReplyTo, subIssueUrl]
+              other_ids: [actorId, actorIds, assigneeIds, botIds, categoryId, clientMutationId, issueTypeId, labelId,
+                labelIds, milestoneId, teamIds, userIds]
+              unbound: [query.viewer, query.user, query.organization, query.rateLimit, query.__*]
+              # Not `parent`, `headRef`, `timelineItems` or any other that can cross to a fork or a mention.
+              inside: [baseRef, comment, commentEdge, comments, defaultBranchRef, discussion, discussions, edges, issue,
+                issueComment, issueOrPullRequest, issues, label, labels, latestReviews, milestone, milestones, node, nodes,
+                pullRequest, pullRequestReview, pullRequests, ref, refs, repository, reviewThreads, reviews, thread]
+              not_outside: ["*Repositories", gist, gists, issue.number, issueComments, issueOrPullRequest, issues, object,
+                pinnableItems, pinnedItems, pullRequest.number, pullRequests, "repositories*", repository.name, watching]
+              search: { operation: query.search, argument: query, prefix: "repo:", widened_by: ["org:*", "owner:*", "user:*", or, not] }

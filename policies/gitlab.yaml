@@ -12,6 +12,11 @@ credentials:
         methods: [POST]
         paths: ["/**/*.git/git-upload-pack", "/**/*.git/info/lfs/objects/batch"]
         safe: true
+      # Queries pass under --read-only, and mutations do not.
+      - host: gitlab.com
+        paths: [/api/graphql]
+        header: PRIVATE-TOKEN
+        graphql: { allow: ["*"], for_read_only: true }
     # All that the token may do under --repo or --push. The first route that fits decides.
     forge:
       remote: gitlab.com
@@ -31,6 +36,8 @@ credentials:
             - GET,HEAD /**
             - POST /{group/name}/git-upload-pack
             - POST /{group/name}/info/lfs/objects/batch
+        # The entries under `inject` judge these.
+        - { host: *host, requests: ["GET,POST /api/graphql"] }
         - host: *host
           under: /api/v4
           requests: [GET /user, GET /users, GET /version, GET /metadata]
@@ -110,3 +117,44 @@ credentials:
             - GET,PUT /gitlab-lfs/objects/**
             - GET,HEAD /-/**
         - { host: *host, passes: without-repo, requests: ["GET,HEAD /**"] }
+      inject:
+        # GraphQL. No mutation that takes a note or a description is listed, since a line such as
+        # `/merge` in one is a command.
+        - host: gitlab.com
+          paths: [/api/graphql]
+          header: PRIVATE-TOKEN
+          graphql:
+            allow:
+              - query.*
+              - mutation.commitCreate
+              - mutation.createBranch
+              - mutation.discussionToggleResolve
+              - mutation.issueSetAssignees
+              - mutation.mergeRequestSetAssignees
+              - mutation.mergeRequestSetDraft
+              - mutation.mergeRequestSetLabels
+              - mutation.mergeRequestSetReviewers
+        - when: push
+          host: gitlab.com
+          paths: [/api/graphql]
+          header: PRIVATE-TOKEN
+          graphql:
+            allow: ["*"]
+            branches:
+              only: ["${ref}"]
+              named_by: { mutation.commitCreate: branch, mutation.createBranch: name }
+        - when: repo
+          host: gitlab.com
+          paths: [/api/graphql]
+          header: PRIVATE-TOKEN
+          graphql:
+            allow: [mutation.*, query.issue, query.mergeRequest, query.project, query.currentUser, query.metadata,
+              query.queryComplexity, query.__*]
+            repositories:
+              only: ["${repo}"]
+              named_by: [fullPath, projectPath]
+              ids: [id, "*Id"]
+              other_ids: [clientMutationId, lastCommitId]
+              unbound: [query.currentUser, query.metadata, query.queryComplexity, query.__*]
+              inside: [discussion, discussions, edges, issue, issues, mergeRequest, mergeRequests, node, nodes]
+              not_outside: ["*MergeRequests", "*Projects", groups, projectMemberships, projects, repository, snippets, todos]

@@ -3,6 +3,8 @@
 pub mod agent;
 pub mod allowed;
 pub mod control;
+pub mod gateway;
+pub mod join;
 pub mod listen;
 pub mod load;
 pub mod logging;

@@ -2,6 +2,8 @@
 
 mod agent;
 mod allow;
+#[cfg(target_os = "linux")]
+mod apparmor;
 mod approve;
 mod check;
 mod clean;
@@ -17,7 +19,6 @@ mod policies;
 mod reject;
 mod reload;
 mod runs;
-#[cfg(target_os = "linux")]
 mod sandbox_init;
 mod secret;
 mod suggest;
@@ -29,8 +30,9 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     app::{
-        Failure,
-        options::{RunOptions, ServeOptions},
+        Failure, gateway,
+        join::{self, JoinOptions},
+        options::{GatewayOptions, RunOptions, ServeOptions},
         prepare, run, serve,
     },
     compat::clearance::{self, ensure},
@@ -55,6 +57,10 @@ enum Command {
     Run(RunOptions),
     /// Run the proxy in the foreground, as a sidecar
     Serve(ServeOptions),
+    /// Run one proxy for many sandboxes, each under its tenant's policy
+    Gateway(Box<GatewayOptions>),
+    /// In a sandbox, carry a command's traffic to a gateway, or be a sidecar that does
+    Join(JoinOptions),
     /// Write the state and share folders that `serve` will use, and exit
     Prepare(ServeOptions),
     /// Keep secrets in the OS keychain
@@ -89,6 +95,9 @@ enum Command {
     Reject(reject::Args),
     /// Have a running proxy read its policy again
     Reload(reload::Args),
+    /// Print or install the AppArmor profile that Ubuntu asks of a sandbox
+    #[cfg(target_os = "linux")]
+    Apparmor(apparmor::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Print the man page
@@ -96,17 +105,19 @@ enum Command {
     /// Exit with 0 if a proxy is ready, for an image's health check
     #[command(hide = true)]
     Health(health::Args),
-    #[cfg(target_os = "linux")]
-    #[command(hide = true, name = crate::sandbox::linux::INIT_COMMAND)]
+    #[command(hide = true, name = crate::sandbox::INIT_COMMAND)]
     SandboxInit(sandbox_init::Args),
 }
 
-/// Runs the command that the process's arguments name.
+/// Runs the command that the process's arguments name. Call it before starting any thread.
 pub fn main() -> ExitCode {
+    crate::sandbox::wipe_starting_environment();
     let outcome = clearance::run_if_invoked_as_it().unwrap_or_else(|| match parse().command {
         Command::Agent(args) => agent::run(args),
         Command::Run(args) => run::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Gateway(args) => gateway::run(*args),
+        Command::Join(args) => join::run(args),
         Command::Prepare(args) => prepare::run(args),
         Command::Secret(args) => secret::run(args),
         Command::Logout(args) => logout::run(args),
@@ -124,10 +135,11 @@ pub fn main() -> ExitCode {
         Command::Approve(args) => approve::run(args),
         Command::Reject(args) => reject::run(args),
         Command::Reload(args) => reload::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Apparmor(args) => apparmor::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Man(args) => man::run(args),
         Command::Health(args) => health::run(args),
-        #[cfg(target_os = "linux")]
         Command::SandboxInit(args) => sandbox_init::run(args),
     });
     outcome.unwrap_or_else(|Failure { message, status }| {
@@ -138,11 +150,13 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Under `run` and `agent`, the usual status for bad usage would pass for the command's own.
+/// Under `run`, `agent` and `join`, the usual status for bad usage would pass for the command's own.
 fn parse() -> Cli {
     Cli::try_parse().unwrap_or_else(|error| {
         if error.use_stderr()
-            && std::env::args_os().nth(1).is_some_and(|name| name == "run" || name == "agent")
+            && std::env::args_os()
+                .nth(1)
+                .is_some_and(|name| ["run", "agent", "join"].iter().any(|it| name == *it))
         {
             let _ = error.print();
             std::process::exit(run::FAILED.into());

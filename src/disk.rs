@@ -4,7 +4,7 @@ use std::{
     fs::{DirBuilder, File, Metadata, OpenOptions, Permissions},
     io::{self, Read, Write},
     os::fd::AsRawFd,
-    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
@@ -64,9 +64,28 @@ pub fn with_short_path<T>(
     name: &str,
     using: impl FnOnce(PathBuf) -> io::Result<T>,
 ) -> io::Result<T> {
+    if !cfg!(target_os = "linux") {
+        return through_link(folder, name, using);
+    }
     let handle = File::open(folder)?;
-    let short = PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
-    using(if cfg!(target_os = "linux") { &short } else { folder }.join(name))
+    using(format!("/proc/self/fd/{}/{name}", handle.as_raw_fd()).into())
+}
+
+/// Elsewhere a path that is too long goes through a link, which lasts for the call.
+fn through_link<T>(
+    folder: &Path,
+    name: &str,
+    using: impl FnOnce(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
+    const MAX_ON_MACOS: usize = 103;
+    if folder.join(name).as_os_str().len() <= MAX_ON_MACOS {
+        return using(folder.join(name));
+    }
+    let folder = folder.canonicalize()?;
+    // In a sticky folder, no other user can point it elsewhere.
+    let link =
+        tempfile::Builder::new().prefix("standin-").make_in("/tmp", |at| symlink(&folder, at))?;
+    using(link.path().join(name))
 }
 
 fn parent(path: &Path) -> &Path {
@@ -93,4 +112,24 @@ pub fn end_torn_line(mut file: &File, path: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    use super::*;
+
+    #[test]
+    fn a_link_leads_to_a_socket_in_a_deep_folder_and_is_removed() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("deep".repeat(40));
+        std::fs::create_dir(&folder).unwrap();
+        assert!(UnixListener::bind(folder.join("socket")).is_err());
+
+        let _listener = through_link(&folder, "socket", UnixListener::bind).unwrap();
+        let connect = |path: PathBuf| UnixStream::connect(&path).map(|_| path);
+        let used = through_link(&folder, "socket", connect).unwrap();
+        assert!(folder.join("socket").exists() && !used.exists());
+    }
 }

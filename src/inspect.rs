@@ -3,6 +3,9 @@
 //! An inspector only names what a request does. Whether those names may pass is decided here, in
 //! the same way for all. A request whose rules name no protocol is not looked at.
 
+pub mod graphql;
+mod json;
+pub mod llm;
 pub mod mcp;
 pub mod push;
 mod route;
@@ -12,6 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Response, request::Parts};
 
+use self::graphql::KnownIds;
 use crate::{
     http::pipeline::{Pipeline, Stage},
     policy::{Effect, NameRules, Protocol, Refusal, Rule, Wording},
@@ -78,18 +82,10 @@ pub trait Finding: Send + Sync {
 
 /// The findings on one request, so that it is read once however often it is judged.
 #[derive(Clone, Default)]
-pub struct Findings(Vec<(Protocol, Arc<dyn Finding>)>);
-
-fn read(
-    rules: &NameRules,
-    request: &Request,
-    body: &BodyStart,
-) -> Result<Arc<dyn Finding>, Unread> {
-    Ok(match rules.protocol {
-        Protocol::Mcp => Arc::new(mcp::read(request, body)?),
-        Protocol::Push => Arc::new(push::read(request, body)?),
-        Protocol::Route => Arc::new(route::read(rules, request, body)?),
-    })
+pub struct Findings {
+    found: Vec<(Protocol, Arc<dyn Finding>)>,
+    /// The rules on models and on tools, and the budget, all rest on this one reading.
+    call: Option<Arc<llm::Call>>,
 }
 
 fn refuse(rules: &NameRules, name: &str, rule: &Rule) -> Refusal {
@@ -110,11 +106,15 @@ impl Findings {
         rules: &[&'p Rule],
         request: &Request,
         body: &BodyStart,
+        known_ids: &KnownIds,
     ) -> Result<Option<&'p Rule>, Unread> {
+        if let Some(rule) = llm::containing(rules) {
+            self.model_call(request, body)?.check_contained(rule)?;
+        }
         let mut asking = None;
         for &rule in rules {
             for names in &rule.name_rules {
-                if self.of(names, request, body)?.judge(names, rule)? != Effect::Allow {
+                if self.of(names, request, body, known_ids)?.judge(names, rule)? != Effect::Allow {
                     asking = Some(rule);
                 }
             }
@@ -123,22 +123,36 @@ impl Findings {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &dyn Finding> {
-        self.0.iter().map(|(_, finding)| &**finding)
+        self.found.iter().map(|(_, finding)| &**finding)
     }
 
     /// For the audit log, and the person who is asked. `noun` is that of a protocol's wording.
     pub fn named(&self, noun: &str) -> Option<String> {
-        let found = self.0.iter().filter(|(protocol, _)| protocol.wording().noun == noun);
+        let found = self.found.iter().filter(|(protocol, _)| protocol.wording().noun == noun);
         let names: Vec<_> = found.flat_map(|(_, it)| it.names()).map(String::as_str).collect();
         (!names.is_empty()).then(|| names.join(", "))
     }
 
     pub fn reply_stages(&self, rules: &[&Rule]) -> Pipeline {
-        let stages = self.0.iter().filter_map(|(protocol, finding)| {
+        let stages = self.found.iter().filter_map(|(protocol, finding)| {
             let all = rules.iter().flat_map(|rule| &rule.name_rules);
             finding.reply_stage(all.filter(|names| names.protocol == *protocol).cloned().collect())
         });
         stages.collect()
+    }
+
+    pub fn model_call(
+        &mut self,
+        request: &Request,
+        body: &BodyStart,
+    ) -> Result<&llm::Call, Unread> {
+        let call = self.call.take().map_or_else(|| llm::read(request, body).map(Arc::new), Ok)?;
+        Ok(self.call.insert(call))
+    }
+
+    /// The model call, if it had to be read.
+    pub fn call(&self) -> Option<&llm::Call> {
+        self.call.as_deref()
     }
 
     fn of(
@@ -146,12 +160,20 @@ impl Findings {
         rules: &NameRules,
         request: &Request,
         body: &BodyStart,
+        known_ids: &KnownIds,
     ) -> Result<&dyn Finding, Unread> {
-        let known = self.0.iter().position(|(known, _)| *known == rules.protocol);
-        if known.is_none() {
-            self.0.push((rules.protocol, read(rules, request, body)?));
+        if let Some(at) = self.found.iter().position(|(known, _)| *known == rules.protocol) {
+            return Ok(&*self.found[at].1);
         }
-        Ok(&*self.0[known.unwrap_or(self.0.len() - 1)].1)
+        let finding: Arc<dyn Finding> = match rules.protocol {
+            Protocol::GraphQl => Arc::new(graphql::read(request, body, known_ids)?),
+            Protocol::Mcp => Arc::new(mcp::read(request, body)?),
+            Protocol::Model => self.model_call(request, body)?.model_names()?,
+            Protocol::ProviderTool => self.model_call(request, body)?.tool_names(),
+            Protocol::Push => Arc::new(push::read(request, body)?),
+            Protocol::Route => Arc::new(route::read(rules, request, body)?),
+        };
+        Ok(&*self.found.push_mut((rules.protocol, finding)).1)
     }
 }
 

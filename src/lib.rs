@@ -8,6 +8,7 @@ mod compat;
 mod credential;
 mod disk;
 mod environment;
+mod gateway;
 mod http;
 mod inspect;
 #[cfg(feature = "internals")]

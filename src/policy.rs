@@ -6,7 +6,9 @@
 mod action;
 mod address;
 mod background;
+mod budget;
 mod credential;
+mod graphql;
 mod host;
 mod index;
 mod llm;
@@ -29,12 +31,14 @@ use ipnet::IpNet;
 pub use self::{
     action::{Action, Request},
     address::{Vetted, is_public, parse_network},
+    budget::{Amount, Budget, Period},
     credential::{
         AWS_VARIABLES, Aws, Credential, Foreign, GithubApp, Inject, Kind, OAuth, OAuthGrant,
         SecretSource,
     },
+    graphql::{Branches, GraphQlTerms, Repositories, Search},
     host::{Authority, Host},
-    llm::{Api, Llm},
+    llm::{Api, Llm, snake_case},
     login::{Login, LoginFile},
     names::{Effect, NameRules, Protocol, Terms, Wording},
     overrides::{BodySearch, is_header_alias},
@@ -44,7 +48,7 @@ pub use self::{
     refs::{RefTerms, is_ref_name, is_ref_pattern},
     refusal::{Fix, Passage, Reason, Refusal},
     routes::{Conditions, IdIn, Passes, Route, Routes, Template, repository_name},
-    rule::{Methods, Rule, Scope},
+    rule::{Methods, Rate, Rule, Scope},
     verdict::{Admission, Verdict},
 };
 use crate::usage::Prices;
@@ -67,6 +71,10 @@ pub struct PolicySpec {
     pub background: Vec<Scope>,
     pub hints: FixHints,
     pub prices: Prices,
+    /// All of them apply.
+    pub budgets: Vec<Budget>,
+    /// A provider's tools may not reach other hosts, unless `tools` rules say that they may.
+    pub contains_tools: bool,
 }
 
 /// What fixes add where some rules came from another program's settings.
@@ -89,6 +97,10 @@ impl Policy {
         let written = spec.rules.len();
         let injects = spec.credentials.iter().flat_map(|credential| &credential.inject);
         spec.rules.extend(injects.filter_map(Inject::implied_rule));
+        spec.rules.iter_mut().for_each(|rule| rule.settle_graphql(spec.read_only));
+        for llm in spec.rules.iter_mut().filter_map(|rule| rule.llm.as_mut()) {
+            (llm.contains_tools, llm.is_budgeted) = (spec.contains_tools, !spec.budgets.is_empty());
+        }
         let index = index::Index::new(&spec.rules, &spec.credentials);
         Self { spec, written, index }
     }

@@ -34,23 +34,32 @@ pub use self::{
     totals::{Counts, HostTotal, HostTotals, ModelTotal},
 };
 
+#[derive(Clone)]
 pub struct Reporter {
     pub audit: Audit,
     pub metrics: Arc<Metrics>,
-    pub notices: Notices,
+    pub notices: Arc<Notices>,
     pub alerts: Arc<Alerts>,
     /// By the requests that have ended.
-    pub spent: Mutex<Option<Spent>>,
+    pub spent: Arc<Mutex<Option<Spent>>>,
+    /// These two are known only under a gateway.
+    pub tenant: Option<Arc<str>>,
+    client: Option<Arc<str>>,
 }
 
 impl Reporter {
     pub fn new(audit: Audit, metrics: Arc<Metrics>) -> Arc<Self> {
-        Arc::new(Self {
-            audit,
-            metrics,
-            notices: Notices::default(),
-            alerts: Arc::default(),
-            spent: Mutex::default(),
-        })
+        let (notices, alerts, spent, tenant, client) = Default::default();
+        Arc::new(Self { audit, metrics, notices, alerts, spent, tenant, client })
+    }
+
+    /// It shares only the audit log with this one.
+    pub fn for_tenant(&self, name: &Arc<str>) -> Arc<Self> {
+        let own = Self::new(self.audit.clone(), Arc::new(Metrics::of_tenant(name)));
+        Arc::new(Self { tenant: Some(name.clone()), ..Arc::unwrap_or_clone(own) })
+    }
+
+    pub fn for_client(&self, name: Arc<str>) -> Arc<Self> {
+        Arc::new(Self { client: Some(name), ..self.clone() })
     }
 }

@@ -4,18 +4,28 @@
 //! proxy is its only way out, or fails before the command has started.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "some of it only Linux needs"))]
 
+mod channel;
 mod child;
+mod command;
+mod container;
 mod error;
+mod init;
 mod line;
 #[cfg(target_os = "linux")]
 pub mod linux;
 mod macos;
+mod places;
 mod ports;
+mod session;
 pub mod share;
 mod signals;
 pub mod ssh;
+mod starting_environment;
+mod stubs;
+mod terminal;
 pub mod variables;
 pub mod view;
+pub mod wrapped;
 
 use std::{
     ffi::OsString,
@@ -26,13 +36,19 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use socket2::Socket;
 
-use self::{error::Attempt, variables::Variables};
 pub use self::{
+    channel::INIT_COMMAND,
+    container::{Container, Engine, sidecar::main as sidecar},
     error::Error,
+    init::main as init,
     ports::{Operator, PortError, Ports, Publication, parse_port},
+    starting_environment::wipe_starting_environment,
+    terminal::interject,
     view::View,
 };
+use self::{error::Attempt, macos::Seatbelt, variables::Variables};
 
 /// How long a command has to obey SIGTERM once its time is up.
 const GRACE: Duration = Duration::from_secs(3);
@@ -51,17 +67,17 @@ pub struct Job {
 pub enum Confinement {
     #[cfg(target_os = "linux")]
     Namespaces,
-    #[cfg(target_os = "linux")]
-    Container(linux::Container),
+    Container(Container),
     /// macOS's `sandbox-exec`. The command shares the host's loopback, where the proxy listens.
-    #[cfg_attr(target_os = "linux", expect(dead_code, reason = "compiled and tested everywhere"))]
-    Seatbelt(TcpListener),
+    Seatbelt(Seatbelt),
     Unconfined(TcpListener),
 }
 
 /// The sockets on which the sandbox's connections arrive.
+#[derive(Default)]
 pub struct Entrances {
-    pub proxy: TcpListener,
+    /// Listeners, of TCP or of a Unix socket.
+    pub proxy: Vec<Socket>,
     /// Brings the connections of clients that ignore the proxy variables.
     pub line: Option<line::Line>,
 }
@@ -75,10 +91,13 @@ pub enum Ending {
 
 impl Confinement {
     pub fn native() -> Result<Self, Error> {
-        #[cfg(target_os = "linux")]
-        return Ok(Self::Namespaces);
-        #[cfg(not(target_os = "linux"))]
-        return listen_on_loopback().map(Self::Seatbelt);
+        match macos::sandbox_exec() {
+            Some(program) => Seatbelt::new(program).map(Self::Seatbelt),
+            #[cfg(target_os = "linux")]
+            None => Ok(Self::Namespaces),
+            #[cfg(not(target_os = "linux"))]
+            None => Err(Error::NoSandboxExec),
+        }
     }
 
     pub fn unconfined() -> Result<Self, Error> {
@@ -89,14 +108,22 @@ impl Confinement {
         matches!(self, Self::Seatbelt(_) | Self::Unconfined(_))
     }
 
-    /// Where the command finds the proxy, and the share folder that the host has at `share`.
-    pub fn whereabouts<'a>(&self, share: &'a Path) -> Result<(SocketAddr, &'a Path), Error> {
+    /// What a client must show the proxy, where others could reach its port.
+    pub fn token(&self) -> Option<&str> {
         match self {
-            #[cfg(target_os = "linux")]
-            Self::Namespaces | Self::Container(_) => Ok((linux::PROXY, Path::new(linux::SHARE))),
-            Self::Seatbelt(listener) | Self::Unconfined(listener) => {
+            Self::Seatbelt(seatbelt) => Some(&seatbelt.token),
+            _ => None,
+        }
+    }
+
+    /// Where the command finds the proxy, and the share folder that the host has at `share`.
+    pub fn whereabouts<'a>(&'a self, share: &'a Path) -> Result<(SocketAddr, &'a Path), Error> {
+        match self {
+            Self::Seatbelt(seatbelt) => Ok((seatbelt.proxy, &seatbelt.share_link)),
+            Self::Unconfined(listener) => {
                 Ok((listener.local_addr().to("find the proxy's port")?, share))
             }
+            _ => Ok((places::PROXY, Path::new(places::SHARE))),
         }
     }
 
@@ -104,23 +131,21 @@ impl Confinement {
     pub async fn run(
         self,
         job: Job,
+        ports: &Ports,
         serve: impl FnOnce(Entrances) -> std::io::Result<()>,
     ) -> Result<Ending, Error> {
-        if self.shares_loopback() && job.view.boundary.is_set() {
-            return Err(error::BoundaryError::Unenforced.into());
-        }
-        let (launcher, proxy) = match self {
+        match self {
             #[cfg(target_os = "linux")]
-            Self::Namespaces => return linux::run_in_namespaces(job, serve).await,
-            #[cfg(target_os = "linux")]
-            Self::Container(container) => return container.run(job, serve).await,
-            Self::Seatbelt(proxy) => {
-                let port = proxy.local_addr().to("find the proxy's port")?.port();
-                (macos::launcher(&job, port), proxy)
+            Self::Namespaces => linux::run_in_namespaces(job, serve).await,
+            Self::Container(container) => container.run(job, serve).await,
+            Self::Seatbelt(seatbelt) => seatbelt.run(job, ports.settle(), serve).await,
+            Self::Unconfined(_) if job.view.boundary.is_set() => {
+                Err(error::BoundaryError::Unenforced.into())
             }
-            Self::Unconfined(proxy) => (Vec::new(), proxy),
-        };
-        child::run(&launcher, job, || serve(Entrances { proxy, line: None })).await
+            Self::Unconfined(proxy) => {
+                child::run(job, || serve(Entrances { proxy: vec![proxy.into()], line: None })).await
+            }
+        }
     }
 }
 

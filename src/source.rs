@@ -4,6 +4,7 @@
 //! error never becomes a policy.
 
 pub mod agent;
+pub mod budget;
 pub mod builtin;
 mod conflict;
 mod document;
@@ -13,6 +14,7 @@ mod kit;
 pub mod lint;
 pub mod outside;
 pub mod packages;
+pub mod tenant;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -28,19 +30,23 @@ pub use self::{
         MAX_FILE_SIZE, Place, Placed,
         problem::{Problem, Problems},
     },
-    file::{FileAccess, service_name},
+    file::{
+        FileAccess,
+        client::{Claim, read_token, service_account},
+        service_name,
+    },
 };
 use crate::{
     compat::clearance::{self, variables::Reading},
     disk,
     environment::{Variables, words},
-    policy::{Credential, Effect, HostPattern, PolicySpec, Ports, Rule, SecretSource},
+    policy::{Budget, Credential, Effect, HostPattern, PolicySpec, Ports, Rule, SecretSource},
     usage::Prices,
 };
 
 const MAX_INCLUDE_DEPTH: usize = 8;
 pub const AUTO: &str = "auto";
-const ALLOW_HOSTS: &str = "STANDIN_ALLOW_HOSTS";
+pub const ALLOW_HOSTS: &str = "STANDIN_ALLOW_HOSTS";
 
 /// The options that say what the policy is.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -68,13 +74,17 @@ pub struct Selection {
     #[arg(long, value_name = "A,B", env = "STANDIN_SERVICES", value_delimiter = ',')]
     pub services: Vec<String>,
 
-    /// Refuse all but GET, HEAD and OPTIONS, and every tunnel, except on `safe` entries
+    /// Refuse all but GET, HEAD and OPTIONS, and every tunnel, except on `safe` entries and for GraphQL queries
     #[arg(long, env = "STANDIN_READ_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
     pub read_only: bool,
 
     /// Hold a request to an unlisted host for approval, instead of refusing it
     #[arg(long, env = "STANDIN_ASK", value_parser = clap::builder::BoolishValueParser::new())]
     pub ask: bool,
+
+    /// Refuse model calls once they have used this much, such as 5usd, 200000tokens or 20usd/day
+    #[arg(long, value_name = "AMOUNT", env = "STANDIN_BUDGET", value_delimiter = ',')]
+    pub budget: Vec<Budget>,
 
     #[command(flatten)]
     pub narrowing: forge::Options,
@@ -86,6 +96,10 @@ pub struct Selection {
     #[arg(skip)]
     pub state: Option<PathBuf>,
 
+    /// A tenant's own file, under `standin gateway`.
+    #[arg(skip)]
+    pub tenant: Option<PathBuf>,
+
     /// The profile, under `standin agent`.
     #[arg(skip)]
     pub agent: Option<Arc<agent::Agent>>,
@@ -95,6 +109,7 @@ impl Selection {
     /// Whether no option or variable of standin's names a policy or a host.
     pub fn is_unsaid(&self, variables: Variables<'_>) -> bool {
         [&self.policies, &self.kits.paths, &self.allow].iter().all(|named| named.is_empty())
+            && self.tenant.is_none()
             && variables(ALLOW_HOSTS).is_none()
     }
 
@@ -118,7 +133,10 @@ pub struct Draft {
     pub allow_private: Vec<IpNet>,
     pub sandbox_env: BTreeMap<String, String>,
     pub prices: Prices,
+    pub budgets: Vec<Placed<Budget>>,
     pub file_access: FileAccess,
+    /// Who a gateway serves under this policy.
+    pub clients: Vec<Placed<Claim>>,
     pub clearance: Option<clearance::Settings>,
     pub packages: packages::Packages,
     pub agent: Option<agent::Agent>,
@@ -174,6 +192,7 @@ impl Draft {
             }
             loader.allow_hosts(words(&listed), ALLOW_HOSTS);
         }
+        selection.tenant.iter().for_each(|file| loader.add_tenant(file));
         let has_packages = loader.seen.contains_key(packages::NAME);
         let mut draft = loader.finish(&selection.services);
         forge::check(&mut draft, &selection.narrowing);
@@ -181,6 +200,7 @@ impl Draft {
             packages::add(&mut draft, selection);
         }
         selection.agent.iter().for_each(|agent| agent.apply(&mut draft));
+        budget::add(&mut draft, selection);
         draft
     }
 
@@ -200,6 +220,8 @@ impl Draft {
             allow_private: self.allow_private.clone(),
             sandbox_env: self.sandbox_env.clone(),
             prices: self.prices.clone(),
+            budgets: self.budgets.iter().map(|placed| placed.item.clone()).collect(),
+            contains_tools: selection.agent.is_some(),
             read_only: selection.read_only,
             ask_unlisted: selection.ask,
             background: selection.agent.iter().flat_map(|it| it.background.clone()).collect(),
@@ -219,6 +241,8 @@ struct Loader<'a> {
     depth: usize,
     kits: kit::Kits,
     narrowing: forge::Options,
+    /// While a tenant's file is read, the folder of tenants.
+    tenants: Option<PathBuf>,
 }
 
 impl<'a> Loader<'a> {
@@ -230,6 +254,7 @@ impl<'a> Loader<'a> {
             depth: 0,
             kits: kit::Kits::default(),
             narrowing: forge::Options::default(),
+            tenants: None,
         }
     }
 
@@ -279,6 +304,7 @@ impl<'a> Loader<'a> {
     }
 
     fn add_path(&mut self, path: &Path, must_be_kit: bool) -> Result<Vec<Arc<str>>, String> {
+        self.check_reach(path)?;
         let is_kit = must_be_kit || kit::is_kit_path(path);
         let path = &if path.is_dir() { kit::file_in(path)? } else { path.to_owned() };
         let unreadable = |error| format!("cannot read {}: {error}", path.display());

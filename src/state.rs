@@ -21,7 +21,9 @@ const FORMAT_FILE: &str = "format";
 const MAX_FILE: u64 = 64 << 10;
 
 pub const AUDIT_LOG: &str = "audit.jsonl";
+pub const BUDGET: &str = "budget";
 pub const CONTROL_SOCKET: &str = "control.sock";
+pub const TOKENS: &str = "tokens";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
@@ -76,10 +78,6 @@ impl State {
 
     pub fn path(&self) -> &Path {
         &self.0
-    }
-
-    pub fn tokens(&self) -> PathBuf {
-        self.0.join("tokens")
     }
 
     pub fn seed(&self, _: &Lock) -> Result<Seed, StateError> {

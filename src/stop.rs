@@ -41,8 +41,11 @@ pub enum Failure {
     HeadTooLarge,
     ClientNotAllowed,
     ClientTokenRequired,
+    ClientUnverified,
     ClientTls,
     TooManyConnections,
+    TenantAtLimit,
+    CountersUnavailable,
     AuditUnavailable,
     Dns,
     Connect,
@@ -79,6 +82,11 @@ impl Failure {
                 407,
                 Some("use the proxy URL from the share folder's env"),
             ),
+            Self::ClientUnverified => (
+                "client_unverified",
+                503,
+                Some("see what the gateway's log says of the API server"),
+            ),
             Self::ClientTls => (
                 "client_tls_failed",
                 400,
@@ -87,6 +95,12 @@ impl Failure {
                 ),
             ),
             Self::TooManyConnections => ("too_many_connections", 503, None),
+            Self::TenantAtLimit => {
+                ("tenant_at_limit", 503, Some("raise the gateway's --tenant-memory"))
+            }
+            Self::CountersUnavailable => {
+                ("counters_unavailable", 503, Some("see what the gateway's log says of --counters"))
+            }
             Self::AuditUnavailable => {
                 ("audit_unavailable", 503, Some("free disk space, or read the pipe"))
             }
@@ -149,6 +163,11 @@ impl Stop {
                 Reason::RateLimited { .. } => StatusCode::TOO_MANY_REQUESTS,
                 // So that the client offers to sign in again.
                 Reason::SignedOut => StatusCode::UNAUTHORIZED,
+                // Agents retry a model call's 403, and drop the message of its 429.
+                Reason::ModelNotAllowed
+                | Reason::ProviderToolNotAllowed
+                | Reason::BudgetExceeded => StatusCode::BAD_REQUEST,
+                Reason::WebSocketUnread => StatusCode::UPGRADE_REQUIRED,
                 _ => StatusCode::FORBIDDEN,
             },
             Self::Failed(failure, _) => {

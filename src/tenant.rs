@@ -1,23 +1,29 @@
-//! All that belongs to one sandbox: its policy and secrets, rates, approvals, time limit and reports.
+//! All that belongs to one sandbox: its policy and secrets, rates, budgets, approvals, time limit and reports.
 
 mod added;
 pub mod approval;
 pub mod authorize;
+mod budget;
+pub mod counters;
 mod rate;
 
 use std::{
-    path::PathBuf,
-    sync::Arc,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
     time::{Duration, SystemTime},
 };
 
 use tokio::sync::watch;
 
-use self::{added::Obstacle, approval::Approvals, rate::Rates};
+use self::{
+    added::Obstacle, approval::Approvals, budget::Gate, counters::SharedRates, rate::Rates,
+};
 use crate::{
     credential::Vault,
+    inspect::graphql::KnownIds,
     policy::{Authority, Policy, Reason, Rule},
     report::Reporter,
+    state,
     stop::{Failure, Stop},
     upstream::Pool,
 };
@@ -25,6 +31,10 @@ use crate::{
 pub struct Tenant {
     generation: watch::Sender<Arc<Generation>>,
     pub approvals: Approvals,
+    known_ids: KnownIds,
+    budget: Gate,
+    /// With `--counters`, they take the place of each generation's own.
+    shared_rates: OnceLock<SharedRates>,
     pub reporter: Arc<Reporter>,
     /// Where rotated refresh tokens are kept.
     pub token_folder: PathBuf,
@@ -76,15 +86,25 @@ impl Generation {
 }
 
 impl Tenant {
+    /// What must outlast the process is kept in `folder`.
     pub fn new(
         first: Arc<Generation>,
         reporter: Arc<Reporter>,
-        token_folder: PathBuf,
+        folder: &Path,
         expires: Option<SystemTime>,
     ) -> Arc<Self> {
         let generation = watch::Sender::new(first.clone());
         let approvals = Approvals::new(reporter.alerts.clone());
-        let tenant = Self { generation, approvals, reporter, token_folder, expires };
+        let tenant = Self {
+            generation,
+            approvals,
+            known_ids: KnownIds::default(),
+            reporter,
+            budget: Gate::new(folder.join(state::BUDGET)),
+            shared_rates: OnceLock::new(),
+            token_folder: folder.join(state::TOKENS),
+            expires,
+        };
         tenant.replace(first);
         Arc::new(tenant)
     }

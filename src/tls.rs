@@ -3,6 +3,7 @@
 mod ca;
 pub mod hello;
 mod leaves;
+pub mod listener;
 mod roots;
 mod verifier;
 
@@ -13,7 +14,7 @@ use rustls::crypto::CryptoProvider;
 pub use self::{
     ca::{Ca, CaError},
     leaves::Leaves,
-    roots::Roots,
+    roots::{MAX_BUNDLE, Roots},
 };
 
 pub const H2: &[u8] = b"h2";

@@ -7,6 +7,7 @@ mod held;
 mod http1;
 mod http2;
 mod lookup;
+mod peer;
 mod pool;
 mod pulse;
 mod upload;
@@ -30,6 +31,7 @@ use tokio_util::either::Either;
 pub use self::{
     corporate::UpstreamProxy,
     dial::{Dialer, Network},
+    peer::{Peer, PeerUrl},
     pool::Pool,
     upload::Upload,
 };
@@ -59,7 +61,7 @@ pub type Switched = Either<Link, hyper_util::rt::TokioIo<hyper::upgrade::Upgrade
 enum Setback {
     /// The origin cannot have acted on the request, or may do so twice. The body is there if it
     /// is still whole.
-    Retry(Rebuff, Option<Upload>, String),
+    Retry(Rebuff, Option<Box<Upload>>, String),
     Final(Stop),
 }
 

@@ -25,38 +25,45 @@ jobs:
           - { os: ubuntu-24.04, target: x86_64-unknown-linux-gnu }
           - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu }
           - { os: macos-15, target: aarch64-apple-darwin }
+          - { os: macos-15-intel, target: x86_64-apple-darwin }
     runs-on: ${{ matrix.os }}
+    env:
+      TARGET: ${{ matrix.target }}
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - name: Have the binary know this release's image, for its sidecar
+        run: echo "STANDIN_IMAGE=ghcr.io/$(tr '[:upper:]' '[:lower:]' <<< "$GITHUB_REPOSITORY"):$GITHUB_REF_NAME" >> "$GITHUB_ENV"
       - if: runner.os == 'macOS'
         run: cargo build --locked --release
       # A binary needs a C library as new as the one that it was linked with.
-      - name: Build on Ubuntu 22.04, and run on a bare one
+      - name: Build on Ubuntu 22.04
         if: runner.os == 'Linux'
         run: |
-          docker run --rm -v "$(rustc --print sysroot):/rust:ro" -v "$PWD:/source" -w /source ubuntu:22.04 sh -ec '
+          docker run --rm -e STANDIN_IMAGE -v "$(rustc --print sysroot):/rust:ro" -v "$PWD:/source" -w /source ubuntu:22.04 sh -ec '
             apt-get update
             apt-get install --yes --no-install-recommends build-essential ca-certificates
             env PATH="/rust/bin:$PATH" cargo build --locked --release'
-          docker run --rm -v "$PWD/target/release/standin:/standin:ro" ubuntu:22.04 /standin --version
-      - name: Pack the binary with its man pages and completions
-        env:
-          NAME: standin-${{ github.ref_name }}-${{ matrix.target }}
+          sudo chown -R "$USER" target
+          cargo install --locked cargo-deb@3
+      - name: Check that the tag is the binary's version
+        run: test "$(target/release/standin --version)" = "standin ${GITHUB_REF_NAME#v}"
+      - run: deploy/package target/release/standin "$TARGET"
+      - name: Install the .deb on a bare Ubuntu 22.04, and confine a command with it on 24.04
+        if: runner.os == 'Linux'
         run: |
-          mkdir -p "$NAME/completions"
-          cp target/release/standin LICENSE README.md "$NAME"
-          "$NAME/standin" man --into "$NAME/man"
-          for shell in bash fish zsh; do
-            "$NAME/standin" completions "$shell" > "$NAME/completions/standin.$shell"
-          done
-          tar -czf "$NAME.tar.gz" "$NAME"
+          docker run --rm -v "$PWD/target/dist:/dist:ro" ubuntu:22.04 sh -ec '
+            apt-get update
+            apt-get install --yes /dist/*.deb
+            standin --version'
+          sudo apt-get install --yes ./target/dist/*.deb
+          standin run --allow listed.example -- curl -sS https://unlisted.example | grep host_not_allowed
       - uses: actions/upload-artifact@v6
         with:
           name: binary-${{ matrix.target }}
-          path: "*.tar.gz"
+          path: target/dist/*
           if-no-files-found: error
 
   # It gets whatever was built. Running a failed build again adds that one to the same draft.
@@ -75,9 +82,9 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
         run: |
-          sha256sum ./*.tar.gz > SHA256SUMS
+          sha256sum -- *.tar.gz *.deb > SHA256SUMS
           gh release view "$GITHUB_REF_NAME" || gh release create "$GITHUB_REF_NAME" --draft --generate-notes
-          gh release upload "$GITHUB_REF_NAME" ./*.tar.gz SHA256SUMS --clobber
+          gh release upload "$GITHUB_REF_NAME" ./*.tar.gz ./*.deb SHA256SUMS --clobber
 
   images:
     strategy:

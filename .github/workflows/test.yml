@@ -26,6 +26,12 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo fmt --check
       - run: cargo clippy --locked --all-targets -- -D warnings
+      # Apart from the rest, so that no other failure hides whether the sandbox holds.
+      - name: Test confinement on macOS
+        if: runner.os == 'macOS' && !cancelled()
+        run: |
+          cargo test --locked --test it -- --list seatbelt::enforced:: | grep ': test$'
+          cargo test --locked --test it -- seatbelt::
       - run: cargo test --locked
 
   dependencies:

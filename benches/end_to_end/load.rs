@@ -1,6 +1,9 @@
 //! The client. It checks every status and length.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -11,6 +14,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -18,13 +22,21 @@ use tokio::{
 
 use crate::{
     Error,
-    origin::{SMALL, provider},
+    origin::{MODEL_PATH, SMALL, provider},
     push,
 };
+
+/// A conversation of 200 KB.
+static PROMPT: LazyLock<Bytes> = LazyLock::new(|| {
+    let message = json!({ "role": "user", "content": "let x = \"y\";\n".repeat(130) });
+    json!({ "model": "gpt-4o", "stream": true, "messages": vec![message; 95] }).to_string().into()
+});
 
 pub struct Route {
     /// The port of a proxy to which CONNECT is sent first.
     pub proxy: Option<u16>,
+    /// For a gateway.
+    pub token: Option<String>,
     pub port: u16,
     pub authorization: String,
     pub tls: Arc<rustls::ClientConfig>,
@@ -51,11 +63,11 @@ impl Route {
         let mut tcp = TcpStream::connect(("127.0.0.1", self.proxy.unwrap_or(self.port))).await?;
         tcp.set_nodelay(true)?;
         if self.proxy.is_some() {
-            tcp.write_all(
-                format!("CONNECT localhost:{0} HTTP/1.1\r\nHost: localhost:{0}\r\n\r\n", self.port)
-                    .as_bytes(),
-            )
-            .await?;
+            let proof =
+                self.token.as_ref().map(|it| format!("Proxy-Authorization: Bearer {it}\r\n"));
+            let (host, proof) = (format!("localhost:{}", self.port), proof.unwrap_or_default());
+            let head = format!("CONNECT {host} HTTP/1.1\r\nHost: {host}\r\n{proof}\r\n");
+            tcp.write_all(head.as_bytes()).await?;
             let mut reply = Vec::with_capacity(512);
             while !reply.ends_with(b"\r\n\r\n") && tcp.read_buf(&mut reply).await? > 0 {}
             if reply.get(9..12) != Some(b"200") {
@@ -95,6 +107,7 @@ impl Route {
         let host = format!("localhost:{}", self.port);
         let (kind, body) = match path {
             push::PATH => (push::CONTENT_TYPE, push::BODY.clone()),
+            MODEL_PATH => ("application/json", PROMPT.clone()),
             _ => ("application/json", Bytes::from_static(&[b' '; SMALL])),
         };
         let request = Request::post(path)

@@ -4,6 +4,7 @@
 //! itself, and the client and the mock API share another. Cost is the proxy's own CPU time, so a
 //! slow client cannot hide it. Proxies take turns, and each figure is the median of the rounds.
 
+mod gateway;
 mod load;
 mod origin;
 mod process;
@@ -12,11 +13,11 @@ mod push;
 mod report;
 mod workloads;
 
-use std::{os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{os::unix::process::CommandExt, path::PathBuf, process::Command, time::Duration};
 
 use clap::Parser;
 
-use self::{process::Server, report::Samples, workloads::WORKLOADS};
+use self::{gateway::Bench, process::Server, report::Samples, workloads::WORKLOADS};
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -26,12 +27,15 @@ struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "direct,standin,nginx,haproxy,nono,squid,mitmproxy"
+        default_value = "direct,standin,nginx,nginx-h2,haproxy,nono,squid,mitmproxy"
     )]
     proxies: Vec<String>,
-    /// [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = WORKLOADS.map(|workload| workload.name))]
+    /// [default: all but the slow `hold-500`, `hold-5000` and `burst`]
+    #[arg(long, value_delimiter = ',', value_parser = WORKLOADS.each_ref().map(|workload| workload.name))]
     workloads: Vec<String>,
+    /// Measure a gateway with 1,000 tenants, in place of the workloads
+    #[arg(long)]
+    gateway: bool,
     #[arg(long, default_value_t = 3)]
     rounds: usize,
     #[arg(long, default_value_t = 2.0)]
@@ -88,9 +92,19 @@ fn main() -> Result<(), Error> {
         work.path(),
     )?;
 
+    let binary = options.standin.canonicalize()?;
+    if options.gateway {
+        let duration = Duration::from_secs_f64(options.seconds);
+        let bench = Bench { work: work.path(), binary: &binary, core: proxy_core, duration };
+        let rounds = (0..options.rounds).map(|_| runtime.block_on(bench.round()));
+        print!("{}", gateway::table(&rounds.collect::<Result<Vec<_>, _>>()?));
+        return Ok(());
+    }
+
     let chosen = || {
         WORKLOADS.iter().filter(|w| {
-            options.workloads.is_empty() || options.workloads.iter().any(|name| name == w.name)
+            (options.workloads.is_empty() && w.is_usual)
+                || options.workloads.iter().any(|name| name == w.name)
         })
     };
     let mut samples = Samples::default();
@@ -98,9 +112,7 @@ fn main() -> Result<(), Error> {
         for (workload, name) in
             chosen().flat_map(|workload| options.proxies.iter().map(move |name| (workload, name)))
         {
-            let Some(proxy) =
-                proxies::configure(name, workload, work.path(), &options.standin.canonicalize()?)?
-            else {
+            let Some(proxy) = proxies::configure(name, workload, work.path(), &binary)? else {
                 continue;
             };
             eprintln!("round {round}: {} through {name}", workload.name);

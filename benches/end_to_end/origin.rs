@@ -1,8 +1,9 @@
 //! The mock API. It answers 401 unless the real key arrives, so a proxy cannot win by skipping the swap.
 
-use std::{convert::Infallible, fs, path::Path, sync::Arc, time::Duration};
+use std::{convert::Infallible, fs, io::Write, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use flate2::{Compression, write::GzEncoder};
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
@@ -23,16 +24,21 @@ use rustls::{
 };
 use tokio::net::TcpSocket;
 
-use crate::Error;
+use crate::{Error, process};
 
 pub const PORT: u16 = 8443;
 /// The same API, speaking only HTTP/1.1.
 pub const HTTP1_PORT: u16 = 8444;
+/// The same again, served only when nothing else wants the core.
+pub const FLOOD_PORT: u16 = 8445;
 pub const SECRET: &str = "sk-benchmark-4f9c2b7e1a6d8035c9e2f47b1d6a3c58";
 pub const SMALL: usize = 1024;
 pub const BULK: usize = 256 << 20;
 pub const EVENT: &[u8] = b"data: {\"id\":\"c-1\",\"object\":\"chat.completion.chunk\",\"choices\":[{\"index\":0,\"delta\":{\"content\":\" token\"}}]}\n\n";
 pub const EVENTS: usize = 200;
+/// A model call. Its stream has the events, and then this.
+pub const MODEL_PATH: &str = "/model-call/v1/chat/completions";
+pub const USAGE: &[u8] = b"data: {\"model\":\"gpt-4o\",\"choices\":[],\"usage\":{\"prompt_tokens\":50000,\"completion_tokens\":200}}\n\n";
 const CHUNK: usize = 64 << 10;
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
@@ -62,6 +68,8 @@ pub fn make_certificates(work: &Path) -> Result<(), Error> {
 }
 
 pub async fn serve(work: &Path) -> Result<(), Error> {
+    let folder = work.to_owned();
+    process::in_the_background(async move { listen(&folder, FLOOD_PORT, &["h2"]).await });
     tokio::try_join!(
         listen(work, HTTP1_PORT, &["http/1.1"]),
         listen(work, PORT, &["h2", "http/1.1"])
@@ -130,16 +138,26 @@ async fn answer(request: Request<Incoming>, text: Bytes) -> Result<Response<Body
                 .header("content-length", BULK)
                 .body(StreamBody::new(chunks).boxed_unsync())?
         }
-        "/events" => {
+        path @ ("/events" | MODEL_PATH) => {
+            let usage = (path == MODEL_PATH).then(|| Ok(Frame::data(Bytes::from_static(USAGE))));
             let events = stream::iter(0..EVENTS).then(move |_| async move {
                 tokio::time::sleep(Duration::from_millis(5)).await;
                 event()
             });
+            let events = events.chain(stream::iter(usage));
             typed("text/event-stream").body(StreamBody::new(events).boxed_unsync())?
         }
         "/hold" => {
             let events = stream::iter([event()]).chain(stream::pending());
             typed("text/event-stream").body(StreamBody::new(events).boxed_unsync())?
+        }
+        "/hold-gzip" => {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(EVENT).and_then(|()| encoder.flush())?;
+            let first = Ok(Frame::data(Bytes::copy_from_slice(encoder.get_ref())));
+            let events = stream::iter([first]).chain(stream::pending());
+            (typed("text/event-stream").header("content-encoding", "gzip"))
+                .body(StreamBody::new(events).boxed_unsync())?
         }
         _ => typed("application/json").body(Full::new(text.slice(..SMALL)).boxed_unsync())?,
     })

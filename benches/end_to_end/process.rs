@@ -4,9 +4,9 @@ use std::{
     fs::{self, File},
     net::TcpStream,
     os::unix::process::CommandExt,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, Command},
-    thread::sleep,
+    thread::{JoinHandle, sleep},
     time::Duration,
 };
 
@@ -34,7 +34,19 @@ fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.split_once(name)?.1.split_whitespace().next()
 }
 
-pub struct Server(Child);
+/// Runs `work` on a thread that gets the core only when no other wants it.
+pub fn in_the_background(
+    work: impl Future<Output = Result<(), Error>> + Send + 'static,
+) -> JoinHandle<Result<(), Error>> {
+    std::thread::spawn(|| {
+        let thread = fs::read_link("/proc/thread-self")?;
+        Command::new("chrt").args(["--idle", "--pid", "0"]).args(thread.file_name()).output()?;
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    })
+}
+
+/// With the file that has its output.
+pub struct Server(Child, PathBuf);
 
 impl Server {
     pub fn start(
@@ -53,7 +65,7 @@ impl Server {
             .envs(std::env::vars().filter(|(name, _)| name == "PATH"))
             .env("HOME", work)
             .envs(env.to_vec());
-        let mut server = Self(pinned.stdout(log.try_clone()?).stderr(log).spawn()?);
+        let mut server = Self(pinned.stdout(log.try_clone()?).stderr(log).spawn()?, log_path);
         for _ in 0..1200 {
             if TcpStream::connect(("127.0.0.1", port)).is_ok() {
                 sleep(Duration::from_millis(300));
@@ -64,7 +76,11 @@ impl Server {
             }
             sleep(Duration::from_millis(25));
         }
-        Err(format!("{} did not start:\n{}", command[0], fs::read_to_string(log_path)?).into())
+        Err(format!("{} did not start:\n{}", command[0], server.log()).into())
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.1).unwrap_or_default()
     }
 
     /// Of all its threads, and of the helpers that it started.

@@ -3,12 +3,12 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Error,
     load::{Route, trusting},
-    origin::SECRET,
+    origin::{HTTP1_PORT, SECRET},
     push,
     workloads::{Shape, Workload},
 };
@@ -32,22 +32,32 @@ impl Proxy {
     }
 
     pub fn route(&self, workload: &Workload, work: &Path) -> Result<Route, Error> {
-        let (ca, key) = match (&self.command, workload.shape) {
-            (None, _) | (_, Shape::Tunnel) => ("ca.pem", SECRET.to_owned()),
-            _ if self.has_share => {
-                let env = fs::read_to_string(work.join("share/env"))?;
-                let placeholder = env.lines().find_map(|line| line.strip_prefix("MOCK_API_KEY="));
-                ("share/ca.pem", placeholder.ok_or("no placeholder")?.to_owned())
-            }
-            _ => ("ca.pem", "placeholder".to_owned()),
+        let (ca, key) = if self.command.is_none() || workload.shape.is_tunnel() {
+            ("ca.pem", SECRET.to_owned())
+        } else if self.has_share {
+            ("share/ca.pem", placeholder(&work.join("share"))?)
+        } else {
+            ("ca.pem", "placeholder".to_owned())
         };
         Ok(Route {
             proxy: (self.command.is_some() && !self.is_reverse).then_some(PORT),
+            token: None,
             port: if self.is_reverse { PORT } else { workload.origin_port },
             authorization: format!("Bearer {key}"),
             tls: trusting(&work.join(ca))?,
         })
     }
+}
+
+pub fn placeholder(share: &Path) -> Result<String, Error> {
+    let env = fs::read_to_string(share.join("env"))?;
+    let found = env.lines().find_map(|line| line.strip_prefix("MOCK_API_KEY="));
+    Ok(found.ok_or("no placeholder")?.to_owned())
+}
+
+/// Entries that no request matches.
+pub fn unused_rules(count: usize) -> Vec<Value> {
+    (0..count).map(|n| json!(format!("{}host-{n}.example", ["", "*.", "**."][n % 3]))).collect()
 }
 
 /// `None` if it is not installed, or cannot do this work.
@@ -57,7 +67,7 @@ pub fn configure(
     work: &Path,
     binary: &Path,
 ) -> Result<Option<Proxy>, Error> {
-    let (origin, is_tunnel) = (workload.origin_port, workload.shape == Shape::Tunnel);
+    let (origin, is_tunnel) = (workload.origin_port, workload.shape.is_tunnel());
     let is_installed = |program| {
         Command::new("sh")
             .args(["-c", "command -v \"$0\"", program])
@@ -68,13 +78,16 @@ pub fn configure(
         "direct" => Proxy::default(),
         "standin" => standin(work, workload, binary, (20, 1))?,
         "standin-grown" => standin(work, workload, binary, (20_000, 100))?,
-        _ if matches!(workload.shape, Shape::Push { .. }) => return Ok(None),
-        "nginx" if is_installed("nginx") && !is_tunnel => nginx(work, origin)?,
+        _ if workload.shape.is_standins_own() => return Ok(None),
+        "nginx" if is_installed("nginx") && !is_tunnel => nginx(work, origin, "1.1")?,
+        "nginx-h2" if is_installed("nginx") && !is_tunnel && origin != HTTP1_PORT => {
+            nginx(work, origin, "2")?
+        }
         "haproxy" if is_installed("haproxy") => haproxy(work, origin, is_tunnel)?,
         "squid" if is_installed("squid") => squid(work, is_tunnel)?,
         "mitmproxy" if is_installed("mitmdump") && !is_tunnel => mitmproxy(work)?,
         "nono" if is_installed("nono") && !is_tunnel => nono(work, origin)?,
-        "nginx" | "haproxy" | "squid" | "mitmproxy" | "nono" => return Ok(None),
+        "nginx" | "nginx-h2" | "haproxy" | "squid" | "mitmproxy" | "nono" => return Ok(None),
         _ => return Err(format!("there is no proxy {name:?}").into()),
     }))
 }
@@ -86,20 +99,22 @@ fn standin(
     (rules, credentials): (usize, usize),
 ) -> Result<Proxy, Error> {
     let (host, is_tunnel) =
-        (format!("localhost:{}", workload.origin_port), workload.shape == Shape::Tunnel);
-    let mut allow: Vec<_> = (0..rules)
-        .map(|n| json!(format!("{}host-{n}.example", ["", "*.", "**."][n % 3])))
-        .collect();
+        (format!("localhost:{}", workload.origin_port), workload.shape.is_tunnel());
+    let mut allow = unused_rules(rules);
     let mut services: Vec<_> = (1..credentials)
         .map(|n| json!({ "service": format!("s{n}"), "env": format!("KEY_{n}"), "inject": [format!("api-{n}.example")] }))
         .collect();
     if workload.shape == (Shape::Push { has_rules: true }) {
         allow.push(json!({ "host": host, "push": push::rules() }));
     }
+    let mut inject = json!({ "host": host });
+    if workload.shape.is_counted() {
+        inject["llm"] = json!({ "api": "openai" });
+    }
     match is_tunnel {
         true => allow.push(json!({ "host": host, "tunnel": true })),
         false => {
-            services.push(json!({ "service": "mock", "env": "MOCK_API_KEY", "inject": [host] }))
+            services.push(json!({ "service": "mock", "env": "MOCK_API_KEY", "inject": [inject] }))
         }
     }
     let policy =
@@ -117,19 +132,22 @@ fn standin(
     })
 }
 
-fn nginx(work: &Path, origin: u16) -> Result<Proxy, Error> {
+/// `version` is that of HTTP towards the origin.
+fn nginx(work: &Path, origin: u16, version: &str) -> Result<Proxy, Error> {
     let config = format!(
         r#"daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{ worker_connections 16384; }}
 http {{
   access_log nginx.log combined buffer=64k;
+  client_body_temp_path nginx-temp; proxy_temp_path nginx-temp; fastcgi_temp_path nginx-temp; uwsgi_temp_path nginx-temp; scgi_temp_path nginx-temp;
   upstream origin {{ server 127.0.0.1:{origin}; keepalive 256; keepalive_requests 10000000; }}
   server {{
-    listen 127.0.0.1:{PORT} ssl http2; keepalive_requests 10000000;
+    listen 127.0.0.1:{PORT} ssl; http2 on; keepalive_requests 10000000;
     ssl_protocols TLSv1.3; ssl_certificate leaf.pem; ssl_certificate_key leaf.key;
     location / {{
-      proxy_pass https://origin; proxy_http_version 1.1; proxy_set_header Connection "";
+      proxy_pass https://origin; proxy_http_version {version}; proxy_set_header Connection "";
       proxy_set_header Authorization "Bearer {SECRET}";
+      proxy_request_buffering off; client_body_buffer_size 64k;
       proxy_buffering off; proxy_buffer_size 32k; proxy_busy_buffers_size 32k; proxy_buffers 4 32k;
       proxy_ssl_protocols TLSv1.3; proxy_ssl_verify on; proxy_ssl_name localhost;
       proxy_ssl_trusted_certificate ca.pem;
@@ -138,7 +156,7 @@ http {{
 }}"#
     );
     fs::write(work.join("nginx.conf"), config)?;
-    Ok(Proxy { is_reverse: true, ..Proxy::new("nginx -p . -c nginx.conf") })
+    Ok(Proxy { is_reverse: true, ..Proxy::new("nginx -e stderr -p . -c nginx.conf") })
 }
 
 fn haproxy(work: &Path, origin: u16, is_tunnel: bool) -> Result<Proxy, Error> {

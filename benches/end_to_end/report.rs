@@ -45,9 +45,12 @@ impl Samples {
         self.median(proxy, workload, |sample| sample.cost)
     }
 
-    /// The lower cost of nginx and HAProxy.
+    /// The lowest cost of nginx and HAProxy.
     fn bar(&self, workload: &Workload) -> Option<f64> {
-        ["nginx", "haproxy"].iter().filter_map(|peer| self.cost(peer, workload)).reduce(f64::min)
+        ["nginx", "nginx-h2", "haproxy"]
+            .iter()
+            .filter_map(|peer| self.cost(peer, workload))
+            .reduce(f64::min)
     }
 
     pub fn tables(&self) -> String {
@@ -61,7 +64,7 @@ impl Samples {
                 + &row(names.map(|_| "---".to_owned()).collect())
         };
         let (mut costs, mut speeds) = (
-            head("cost", &["standin / better of nginx, HAProxy"]),
+            head("cost", &["standin / best of nginx, HAProxy"]),
             head("a second (p50, p99 in µs)", &[]),
         );
         for workload in WORKLOADS
@@ -101,8 +104,12 @@ impl Samples {
 
     /// A group of bars for each workload, scaled to its longest.
     pub fn chart(&self) -> String {
-        const BARS: [(&str, &str); 3] =
-            [("standin", "#1a7f5a"), ("nginx", "#8c96a3"), ("haproxy", "#c3c9d1")];
+        const BARS: [(&str, &str); 4] = [
+            ("standin", "#1a7f5a"),
+            ("nginx", "#8c96a3"),
+            ("nginx-h2", "#a7b0ba"),
+            ("haproxy", "#c3c9d1"),
+        ];
         let (mut shapes, mut y) = (String::new(), 16);
         for workload in WORKLOADS.iter().filter(|workload| self.bar(workload).is_some()) {
             let costs =

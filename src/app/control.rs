@@ -49,7 +49,7 @@ pub enum Command {
 pub enum Reply {
     Pending(Vec<Pending>),
     /// `None` if no request with that id was waiting.
-    Answered(Option<Pending>),
+    Answered(Option<Box<Pending>>),
     Reloaded(Result<(), String>),
     /// A reload that succeeded, with what the person should know of it.
     ReloadedWith(Vec<String>),
@@ -70,21 +70,23 @@ pub fn serve(
     reloads: mpsc::Sender<ReloadRequest>,
     allowances: Allowances,
 ) -> io::Result<()> {
+    let (proxy, allowances) = (proxy.clone(), Arc::new(allowances));
+    listen(folder, move |command| obey(command, proxy.clone(), reloads.clone(), allowances.clone()))
+}
+
+pub fn listen<F: Future<Output = Reply> + Send + 'static>(
+    folder: &Path,
+    obey: impl Fn(Command) -> F + Clone + Send + 'static,
+) -> io::Result<()> {
     let listener = disk::with_short_path(folder, CONTROL_SOCKET, |path| {
         let _ = fs::remove_file(&path);
         let listener = UnixListener::bind(&path)?;
         fs::set_permissions(path, Permissions::from_mode(disk::PRIVATE)).map(|()| listener)
     })?;
-    let (proxy, allowances) = (proxy.clone(), Arc::new(allowances));
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(obey(
-                    proxy.clone(),
-                    stream,
-                    reloads.clone(),
-                    allowances.clone(),
-                ))),
+                Ok((stream, _)) => drop(tokio::spawn(converse(stream, obey.clone()))),
                 Err(_) => tokio::time::sleep(crate::proxy::ACCEPT_BACKOFF).await,
             }
         }
@@ -92,36 +94,45 @@ pub fn serve(
     Ok(())
 }
 
-async fn obey(
-    proxy: Arc<Proxy>,
+async fn converse<F: Future<Output = Reply>>(
     mut stream: UnixStream,
-    reloads: mpsc::Sender<ReloadRequest>,
-    allowances: Arc<Allowances>,
+    obey: impl FnOnce(Command) -> F,
 ) -> io::Result<()> {
     let mut command = Vec::new();
     (&mut stream).take(MAX_COMMAND).read_to_end(&mut command).await?;
-    let reply = match serde_json::from_slice(&command)? {
+    let reply = obey(serde_json::from_slice(&command)?).await;
+    stream.write_all(&serde_json::to_vec(&reply)?).await
+}
+
+pub async fn reload(reloads: &mpsc::Sender<ReloadRequest>) -> Reply {
+    let (request, outcome) = oneshot::channel();
+    let _ = reloads.send(request).await;
+    match outcome.await {
+        Ok(Ok(notices)) if !notices.is_empty() => Reply::ReloadedWith(notices),
+        Ok(outcome) => Reply::Reloaded(outcome.map(drop)),
+        Err(_) => Reply::Reloaded(Err("this proxy does not reload its policy".to_owned())),
+    }
+}
+
+async fn obey(
+    command: Command,
+    proxy: Arc<Proxy>,
+    reloads: mpsc::Sender<ReloadRequest>,
+    allowances: Arc<Allowances>,
+) -> Reply {
+    match command {
         Command::Pending => Reply::Pending(proxy.tenant.approvals.pending()),
         Command::Answer { id, answer } => {
-            Reply::Answered(proxy.tenant.approvals.answer(&id, answer))
+            Reply::Answered(proxy.tenant.approvals.answer(&id, answer).map(Box::new))
         }
-        Command::Reload => {
-            let (request, outcome) = oneshot::channel();
-            let _ = reloads.send(request).await;
-            match outcome.await {
-                Ok(Ok(notices)) if !notices.is_empty() => Reply::ReloadedWith(notices),
-                Ok(outcome) => Reply::Reloaded(outcome.map(drop)),
-                Err(_) => Reply::Reloaded(Err("this proxy does not reload its policy".to_owned())),
-            }
-        }
+        Command::Reload => reload(&reloads).await,
         Command::Listening => Reply::Listening(proxy.listening.lock().clone()),
         Command::Allow(wanted) => Reply::Added(allowances.add(&wanted).await),
         Command::Disallow { unwanted, keep_own } => {
             Reply::Allowed(allowances.remove(&unwanted, keep_own).await)
         }
         Command::ListAllowed => Reply::Allowed(allowances.list().await),
-    };
-    stream.write_all(&serde_json::to_vec(&reply)?).await
+    }
 }
 
 /// Whether a proxy uses `folder`, even a suspended one.

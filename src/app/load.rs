@@ -9,7 +9,7 @@ use crate::{
     credential::{FILE_SUFFIX, Missing, Seed, Vault, VaultSettings},
     environment,
     policy::{Credential, Policy, PolicySpec},
-    source::{AUTO, Draft, Need, Place, Placed, Problems, Selection, forge},
+    source::{AUTO, Draft, Need, Place, Placed, Problems, Selection, budget, forge},
     tenant::Generation,
 };
 
@@ -50,12 +50,10 @@ pub async fn open_secrets(
             );
         }
     }
-    for (name, _) in spec.sandbox_env.iter().filter(|(_, v)| vault.has_secret_in(v.as_bytes())) {
-        let message = "it holds a real secret, and the sandbox would get it: take it out of `sandbox_env` and of hosts";
-        draft.problems.error(&Place::option(&format!("variable {name}")), message);
-    }
+    check_sandbox_env(draft, &spec, &vault);
     check_needs(draft, &spec, &missing);
     report_withheld(draft);
+    budget::warn_if_idle(draft, &spec);
     for (credential, variable) in &draft.left_out {
         if let Some(key) = credential.env.iter().find(|name| environment::var(name).is_some()) {
             let place = Place::option(&format!("service {}", credential.service));
@@ -66,6 +64,18 @@ pub async fn open_secrets(
         }
     }
     (spec, vault)
+}
+
+pub fn check_sandbox_env(draft: &mut Draft, spec: &PolicySpec, vault: &Vault) {
+    for (name, _) in spec.sandbox_env.iter().filter(|(_, v)| vault.has_secret_in(v.as_bytes())) {
+        let message = "it holds a real secret, and the sandbox would get it: take it out of `sandbox_env` and of hosts";
+        draft.problems.error(&Place::option(&format!("variable {name}")), message);
+    }
+}
+
+/// Whether a built-in policy is of use even so.
+pub fn works_with_no_key(policy: &str) -> bool {
+    borrow::lender_of(policy).is_some()
 }
 
 /// The terms as they would be with every named secret present. Only the keys of `auto` are looked

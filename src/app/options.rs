@@ -1,5 +1,7 @@
 //! Options that several commands take.
 
+mod counters;
+mod gateway;
 mod run;
 mod serve;
 
@@ -8,6 +10,7 @@ use std::{path::PathBuf, time::Duration};
 use tracing::level_filters::LevelFilter;
 
 pub use self::{
+    gateway::GatewayOptions,
     run::RunOptions,
     serve::{DEFAULT_ADDRESS, ServeOptions},
 };

@@ -135,7 +135,7 @@ pub fn set_password(proxy_url: &mut Url, token: Option<&SecretString>) {
         proxy_url.set_username("standin").and_then(|()| proxy_url.set_password(Some(&password)));
 }
 
-fn local_url(addresses: &[Address]) -> Result<Url, url::ParseError> {
+pub fn local_url(addresses: &[Address]) -> Result<Url, url::ParseError> {
     let mut address = addresses.iter().find_map(Address::tcp).unwrap_or(DEFAULT_ADDRESS);
     match address.ip() {
         IpAddr::V4(ip) if ip.is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),

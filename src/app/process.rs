@@ -24,6 +24,7 @@ pub fn raise_descriptor_limit() {
 /// Runs `work` on this one thread. A proxy serves one sandbox, and threads would only add cost.
 pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.spawn(crate::http::memory::give_back());
     let outcome = runtime.block_on(work);
     // Drops every task, without waiting for a name look-up that hangs.
     runtime.shutdown_background();

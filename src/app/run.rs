@@ -98,10 +98,11 @@ async fn launch(
     let confinement = args.confinement(&run.folder)?;
     let share_folder = tempfile::Builder::new().prefix("share").tempdir_in(&run.folder)?;
     let (address, seen_as) = confinement.whereabouts(share_folder.path())?;
+    let login = confinement.token().map(|token| format!("standin:{token}@")).unwrap_or_default();
     let share = Share {
         folder: share_folder.path().to_owned(),
         seen_as: seen_as.to_owned(),
-        proxy_url: Url::parse(&format!("http://{address}"))?,
+        proxy_url: Url::parse(&format!("http://{login}{address}"))?,
     };
     share.write_trust(&ca, &roots)?;
 
@@ -111,8 +112,8 @@ async fn launch(
         reporter: reporter.clone(),
         ca,
         roots,
-        access: Access::default(),
-        token_folder: state.tokens(),
+        access: Access::new(Vec::new(), confinement.token().map(Into::into)),
+        state_folder: state.path().to_owned(),
         listeners: confinement.shares_loopback().then_some(address).into_iter().collect(),
     })?;
     let inner_port = (!confinement.shares_loopback()).then_some(address.port());
@@ -124,7 +125,7 @@ async fn launch(
 
     let copies = tempfile::Builder::new().prefix("copies").tempdir_in(&run.folder)?;
     let (mut job, lent, review) =
-        job::describe(args, &loaded, &share, &state, &proxy.tenant, copies.path())?;
+        job::describe(args, &loaded, (&share, &confinement), &state, &proxy.tenant, copies.path())?;
     share.complete(&mut job, &confinement, &loaded.generation.policy, &loaded.generation.vault)?;
     args.selection.agent.iter().try_for_each(|profile| agent::seed::plant(profile, &job))?;
     logins::prepare(&loaded.generation.vault, &job.view, &ports)?;
@@ -139,7 +140,7 @@ async fn launch(
         messages::divert(&run.folder)?;
         accept_on(entrances, &proxy, &ports)
     };
-    let ending = confinement.run(job, serve).await;
+    let ending = confinement.run(job, &ports, serve).await;
     messages::restore();
     review.iter().flat_map(|review| review.finish()).for_each(|text| tracing::warn!("{text}"));
     for error in lent.iter().filter_map(|settings| settings.save_changes().err()) {
@@ -155,10 +156,15 @@ fn new_ca() -> Result<Ca, Failure> {
 }
 
 fn accept_on(entrances: Entrances, proxy: &Arc<Proxy>, ports: &Ports) -> io::Result<()> {
-    entrances.proxy.set_nonblocking(true)?;
-    let listener = Listener::Tcp(tokio::net::TcpListener::from_std(entrances.proxy)?);
-    // If the listener dies, the sandbox's clients are refused.
-    tokio::spawn(proxy.clone().serve(listener));
+    for socket in entrances.proxy {
+        socket.set_nonblocking(true)?;
+        let listener = match socket.local_addr()?.is_unix() {
+            true => Listener::Unix(tokio::net::UnixListener::from_std(socket.into())?),
+            false => Listener::Tcp(tokio::net::TcpListener::from_std(socket.into())?),
+        };
+        // If the listener dies, the sandbox's clients are refused.
+        tokio::spawn(proxy.clone().serve(listener));
+    }
     if let Some(line) = entrances.line {
         tokio::spawn(ports.clone().serve(line, proxy.clone()));
     }

@@ -21,7 +21,12 @@ use super::{
     start::{self, Parts},
     summary,
 };
-use crate::{compat::clearance::Imitation, environment, proxy::Access, report::Reporter};
+use crate::{
+    compat::clearance::Imitation,
+    environment,
+    proxy::{Access, Workers},
+    report::Reporter,
+};
 
 const SUMMARY_ITEMS: usize = 8;
 
@@ -53,7 +58,7 @@ async fn serve(args: ServeOptions, kept_reporter: &mut Option<Arc<Reporter>>) ->
     let summary =
         summary::lines(&loaded.generation.policy, &loaded.generation.vault, SUMMARY_ITEMS);
     let listeners = addresses.iter().filter_map(Address::tcp).collect();
-    let (generation, token_folder) = (loaded.generation, state.tokens());
+    let (generation, state_folder) = (loaded.generation, state.path().to_owned());
     let imitation = loaded.draft.clearance.clone().map(Imitation::new);
     let proxy = args.proxy.start(Parts {
         imitation: imitation.clone(),
@@ -62,7 +67,7 @@ async fn serve(args: ServeOptions, kept_reporter: &mut Option<Arc<Reporter>>) ->
         ca,
         roots,
         access,
-        token_folder,
+        state_folder,
         listeners,
     })?;
 
@@ -77,9 +82,10 @@ async fn serve(args: ServeOptions, kept_reporter: &mut Option<Arc<Reporter>>) ->
     let reloader = Reloader::new(args.clone(), vault_settings, share, loaded.draft, proxy.clone());
     tokio::spawn(reloader.run(signal(SignalKind::hangup())?, requested));
 
-    let mut accepting = JoinSet::new();
+    let workers = args.threads.filter(|count| count.get() > 1).map(Workers::start).transpose()?;
+    let (workers, mut accepting) = (workers.map(Arc::new), JoinSet::new());
     for claimed in claimed {
-        accepting.spawn(proxy.clone().serve(claimed.open()?));
+        accepting.spawn(proxy.clone().serve_on(claimed.open()?, workers.clone()));
     }
     if let Some(imitation) =
         imitation.filter(|_| args.proxy.audit.as_deref() != Some(Path::new("-")))

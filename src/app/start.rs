@@ -45,7 +45,7 @@ pub struct Parts {
     pub roots: Roots,
     pub access: Access,
     pub imitation: Option<Arc<Imitation>>,
-    pub token_folder: PathBuf,
+    pub state_folder: PathBuf,
     /// Where the proxy listens on this machine, so that it never dials itself.
     pub listeners: Vec<SocketAddr>,
 }
@@ -91,15 +91,19 @@ impl ProxyOptions {
         )
     }
 
+    pub fn corporate_proxy(&self) -> Result<Option<UpstreamProxy>, Failure> {
+        Ok((self.upstream_proxy.as_deref().map(str::parse).transpose()?).map(
+            |proxy: UpstreamProxy| proxy.except(&proxy_variable("no_proxy").unwrap_or_default()),
+        ))
+    }
+
+    pub fn claim_metrics(&self) -> Result<Option<Claimed>, Failure> {
+        self.metrics.map(|address| Claimed::new(&Address::Tcp(address), "--metrics")).transpose()
+    }
+
     /// Builds the proxy and serves its metrics. The caller gives it listeners.
     pub fn start(&self, mut parts: Parts) -> Result<Arc<Proxy>, Failure> {
-        let upstream_proxy = (self.upstream_proxy.as_deref().map(str::parse).transpose()?).map(
-            |proxy: UpstreamProxy| proxy.except(&proxy_variable("no_proxy").unwrap_or_default()),
-        );
-        let metrics = self
-            .metrics
-            .map(|address| Claimed::new(&Address::Tcp(address), "--metrics"))
-            .transpose()?;
+        let (upstream_proxy, metrics) = (self.corporate_proxy()?, self.claim_metrics()?);
         parts.listeners.extend(metrics.as_ref().and_then(|claimed| claimed.address.tcp()));
         let mut dialer = Dialer::new(parts.roots.client_config(), upstream_proxy, parts.listeners)
             .suggesting(self.unused_proxy());
@@ -107,11 +111,12 @@ impl ProxyOptions {
             dialer = imitation.adapt(dialer);
         }
         let expires = self.ttl.map(|ttl| SystemTime::now() + ttl);
-        let tenant = Tenant::new(parts.generation, parts.reporter, parts.token_folder, expires);
+        let tenant = Tenant::new(parts.generation, parts.reporter, &parts.state_folder, expires);
         let persona = parts.imitation.map(|imitation| imitation as _);
         let proxy = Proxy::new(tenant, parts.access, Leaves::new(parts.ca)?, dialer, persona);
         if let Some(claimed) = metrics {
             tracing::info!("metrics on http://{}/metrics", claimed.address);
+            proxy.listening.lock().push(claimed.address.to_string());
             tokio::spawn(health::serve(proxy.clone(), claimed.open_tcp()?));
         }
         Ok(proxy)

@@ -27,6 +27,7 @@ pub fn lines(policy: &Policy, vault: &Vault, most: usize) -> Vec<String> {
         lines.push(format!("secret {} (from {location}) goes to {hosts}", credential.service));
     }
     lines.extend(narrowed(policy));
+    lines.extend(spec.budgets.iter().map(|budget| format!("model calls stop at {budget}")));
     for (effect, verb) in
         [(Effect::Allow, "allows"), (Effect::Ask, "asks about"), (Effect::Deny, "denies")]
     {

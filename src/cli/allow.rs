@@ -111,9 +111,7 @@ fn list(audience: &Audience) -> Result<Told, Failure> {
 fn is_in_sandbox() -> bool {
     #[cfg(target_os = "linux")]
     if std::fs::read("/proc/1/cmdline").is_ok_and(|words| {
-        words
-            .split(|byte| *byte == 0)
-            .any(|it| it == crate::sandbox::linux::INIT_COMMAND.as_bytes())
+        words.split(|byte| *byte == 0).any(|it| it == crate::sandbox::INIT_COMMAND.as_bytes())
     }) {
         return true;
     }

@@ -25,8 +25,20 @@ impl Seed {
         hex::decode_to_slice(text.trim(), &mut *seed.0).ok().map(|()| seed)
     }
 
+    /// A tenant's own seed, from which neither this one nor another tenant's follows.
+    pub fn of_tenant(&self, name: &str) -> Self {
+        let mut seed = Self(Zeroizing::default());
+        // No service has a space in its name, so no placeholder shows a part of this.
+        seed.0.copy_from_slice(self.sign(&format!("tenant {name}")).as_ref());
+        seed
+    }
+
+    fn sign(&self, text: &str) -> hmac::Tag {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &*self.0), text.as_bytes())
+    }
+
     pub(super) fn placeholder(&self, prefix: &str, name: &str) -> String {
-        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &*self.0), name.as_bytes());
+        let tag = self.sign(name);
         format!("{prefix}{MARK}{}", hex::encode(&tag.as_ref()[..DIGITS / 2]))
     }
 }

@@ -7,7 +7,9 @@ mod body;
 mod codec;
 mod coded;
 mod coding;
+mod gzip;
 mod watched;
+mod whole;
 
 use std::io;
 
@@ -20,6 +22,7 @@ use self::coding::Coding;
 pub use self::{
     body::Staged,
     coding::{Unscannable, ask_for_scannable},
+    whole::decode_whole,
 };
 
 /// Starts of the names of headers that describe the bytes as the origin sent them.

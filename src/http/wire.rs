@@ -16,6 +16,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::{TcpStream, UnixStream},
 };
+use tokio_rustls::{client, server};
 use tokio_util::{either::Either, io::poll_read_buf};
 
 use super::records::Records;
@@ -24,8 +25,25 @@ const READ_AHEAD: usize = 64 << 10;
 
 pub type Socket = Either<TcpStream, UnixStream>;
 
+/// What a wire can lie over in place of a socket, such as TLS to the gateway.
+pub trait Layer: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static {
+    fn has_peer_left(&self) -> bool;
+}
+
+impl Layer for server::TlsStream<Wire> {
+    fn has_peer_left(&self) -> bool {
+        self.get_ref().0.has_peer_left()
+    }
+}
+
+impl Layer for client::TlsStream<Wire> {
+    fn has_peer_left(&self) -> bool {
+        self.get_ref().0.has_peer_left()
+    }
+}
+
 pub struct Wire {
-    socket: Socket,
+    socket: Either<Socket, Box<dyn Layer>>,
     buffer: Vec<u8>,
     consumed: usize,
     records: Option<Records>,
@@ -33,6 +51,14 @@ pub struct Wire {
 
 impl Wire {
     pub fn new(socket: Socket) -> Self {
+        Self::of(Either::Left(socket))
+    }
+
+    pub fn over(layer: impl Layer) -> Self {
+        Self::of(Either::Right(Box::new(layer)))
+    }
+
+    fn of(socket: Either<Socket, Box<dyn Layer>>) -> Self {
         Self { socket, buffer: Vec::new(), consumed: 0, records: None }
     }
 
@@ -45,17 +71,20 @@ impl Wire {
     /// Whether the peer has closed or reset its end, whatever is still unread.
     pub fn has_peer_left(&self) -> bool {
         let readiness = match &self.socket {
-            Either::Left(tcp) => tcp.ready(Interest::READABLE).now_or_never(),
-            Either::Right(unix) => unix.ready(Interest::READABLE).now_or_never(),
+            Either::Left(Either::Left(tcp)) => tcp.ready(Interest::READABLE).now_or_never(),
+            Either::Left(Either::Right(unix)) => unix.ready(Interest::READABLE).now_or_never(),
+            Either::Right(layer) => return layer.has_peer_left(),
         };
         matches!(readiness, Some(Ok(ready)) if ready.is_read_closed())
     }
 
     pub fn tcp(&self) -> Option<&TcpStream> {
-        match &self.socket {
-            Either::Left(tcp) => Some(tcp),
-            Either::Right(_) => None,
-        }
+        if let Either::Left(tcp) = self.socket()? { Some(tcp) } else { None }
+    }
+
+    /// There is none under a [`Layer`].
+    pub fn socket(&self) -> Option<&Socket> {
+        if let Either::Left(socket) = &self.socket { Some(socket) } else { None }
     }
 
     /// What has been read from the socket and not yet passed on.
@@ -92,8 +121,9 @@ impl Wire {
 
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         ready!(match &self.socket {
-            Either::Left(tcp) => tcp.poll_read_ready(cx),
-            Either::Right(unix) => unix.poll_read_ready(cx),
+            Either::Left(Either::Left(tcp)) => tcp.poll_read_ready(cx),
+            Either::Left(Either::Right(unix)) => unix.poll_read_ready(cx),
+            Either::Right(_) => Poll::Ready(Ok(())),
         })?;
         self.buffer.reserve(READ_AHEAD.saturating_sub(self.buffer.len()).max(1));
         let read = poll_read_buf(Pin::new(&mut self.socket), cx, &mut self.buffer);
@@ -157,8 +187,8 @@ impl AsyncWrite for Wire {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -2,7 +2,6 @@
 //!
 //! Only a request whose rules have `mcp` comes here. Its body goes upstream as it was sent.
 
-mod json;
 pub mod listing;
 
 use std::sync::Arc;
@@ -12,8 +11,10 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Response, header};
 use serde_json::{json, value::RawValue};
 
-use self::json::Object;
-use super::{BodyStart, Finding, Request, Unread};
+use super::{
+    BodyStart, Finding, Request, Unread,
+    json::{self, Object},
+};
 use crate::{
     http::{header::list, pipeline::Stage},
     policy::{NameRules, Reason, Refusal},

@@ -3,22 +3,31 @@
 
 mod files;
 mod forge;
+mod graphql;
+mod joining;
+mod llm;
 mod requests;
 mod usage;
 mod whole;
 mod wire;
 
-pub use self::{files::*, forge::*, requests::*, usage::*, whole::*, wire::*};
+pub use self::{
+    files::*, forge::*, graphql::*, joining::*, llm::*, requests::*, usage::*, whole::*, wire::*,
+};
 
 pub type Target = fn(&[u8]) -> bool;
 
 pub const TARGETS: &[(&str, Target)] = &[
     ("clearance_list", clearance_list),
+    ("client_opening", client_opening),
     #[cfg(target_os = "linux")]
     ("dns_stub", dns_stub),
     ("forge_call", forge_call),
+    ("graphql_body", graphql_body),
     ("host", host),
+    ("join_frames", join_frames),
     ("kit", kit),
+    ("llm_body", llm_body),
     ("mask", mask),
     ("mcp_body", mcp_body),
     ("path", path),

@@ -18,6 +18,33 @@ pub enum Api {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Llm {
     pub api: Api,
+    /// Under a budget, a streamed chat is made to report its usage.
+    pub asks_for_usage: bool,
+    /// The provider's tools may not reach other hosts, unless `tools` rules say that they may.
+    pub contains_tools: bool,
+    pub(super) is_budgeted: bool,
+}
+
+impl Api {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Anthropic => "anthropic",
+            Self::OpenAi => "openai",
+            Self::Gemini => "gemini",
+            Self::Bedrock => "bedrock",
+        }
+    }
+}
+
+impl Llm {
+    pub fn new(api: Api, asks_for_usage: bool) -> Self {
+        Self { api, asks_for_usage, contains_tools: false, is_budgeted: false }
+    }
+
+    /// Counting alone refuses nothing.
+    pub(super) fn restricts(self) -> bool {
+        self.contains_tools || self.is_budgeted
+    }
 }
 
 impl<'p> Permit<'p> {
@@ -29,4 +56,27 @@ impl<'p> Permit<'p> {
         let grant = grants.find(|grant| grant.inject.llm.is_some());
         Some(grant.map_or(&rule.name, |grant| &grant.credential.service))
     }
+
+    /// Whether it is counted, or carries a key whose other requests to this host are.
+    pub fn reaches_model_provider(&self) -> bool {
+        let grants = self.destinations.iter().filter_map(|destination| destination.grant());
+        let mut entries = grants.flat_map(|grant| &grant.credential.inject);
+        self.counted_as().is_some()
+            || entries.any(|entry| entry.llm.is_some() && entry.scope.host.matches(&self.target))
+    }
+
+    pub fn may_ask_for_usage(&self) -> bool {
+        self.limits.iter().filter_map(|rule| rule.llm).all(|llm| llm.asks_for_usage)
+    }
+}
+
+/// The one spelling of a tool's name, since Gemini takes two.
+pub fn snake_case(name: &str) -> String {
+    let (mut snake, mut previous) = (String::new(), ' ');
+    for letter in name.chars() {
+        snake.extend((letter.is_ascii_uppercase() && previous.is_ascii_lowercase()).then_some('_'));
+        snake.push(letter.to_ascii_lowercase());
+        previous = letter;
+    }
+    snake
 }

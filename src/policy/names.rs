@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use globset::{Glob, GlobSet};
 
-use super::{Reason, RefTerms, Routes};
+use super::{GraphQlTerms, Reason, RefTerms, Routes};
 
 /// In rising order of precedence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,15 +18,21 @@ pub enum Effect {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
     Mcp,
+    GraphQl,
     Push,
     /// A call to a forge, under `--repo` or `--push`.
     Route,
+    /// The models that a call to a provider names.
+    Model,
+    /// The tools that the provider would run for it.
+    ProviderTool,
 }
 
 /// What a protocol's rules say besides names.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Terms {
     None,
+    GraphQl(Box<GraphQlTerms>),
     Push(RefTerms),
     Routes(Arc<Routes>),
 }
@@ -56,6 +62,12 @@ impl Protocol {
                 judged: "MCP tool call",
                 reason: Reason::ToolNotAllowed,
             },
+            Self::GraphQl => Wording {
+                key: "graphql",
+                noun: "operation",
+                judged: "GraphQL operation",
+                reason: Reason::OperationNotAllowed,
+            },
             Self::Push => Wording {
                 key: "push",
                 noun: "ref",
@@ -68,11 +80,23 @@ impl Protocol {
                 judged: "call by --repo and --push",
                 reason: Reason::RefNotAllowed,
             },
+            Self::Model => Wording {
+                key: "llm.models",
+                noun: "model",
+                judged: "model",
+                reason: Reason::ModelNotAllowed,
+            },
+            Self::ProviderTool => Wording {
+                key: "llm.tools",
+                noun: "tool",
+                judged: "tool of the provider's",
+                reason: Reason::ProviderToolNotAllowed,
+            },
         }
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct NameRules {
     pub protocol: Protocol,
     pub terms: Terms,

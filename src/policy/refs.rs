@@ -17,15 +17,7 @@ impl RefTerms {
     /// People read a `*` in two ways. In what grants, it stays inside one part of a name, and in
     /// what restricts it does not, so neither reading lets through more than was meant.
     pub fn lists(&self, name: &str) -> bool {
-        // As a path's pattern, `a/**` would cover `a` too.
-        let is_below = |pattern: &str| {
-            pattern
-                .strip_suffix("/**")
-                .is_none_or(|top| top.matches('/').count() < name.matches('/').count())
-        };
-        self.listed
-            .iter()
-            .any(|pattern| pattern == "*" || (glob::matches(pattern, name) && is_below(pattern)))
+        is_listed(&self.listed, name)
     }
 
     /// A last `*` stands for any text.
@@ -35,6 +27,18 @@ impl RefTerms {
             None => sent == option,
         })
     }
+}
+
+pub(super) fn is_listed(patterns: &[String], name: &str) -> bool {
+    // As a path's pattern, `a/**` would cover `a` too.
+    let is_below = |pattern: &str| {
+        pattern
+            .strip_suffix("/**")
+            .is_none_or(|top| top.matches('/').count() < name.matches('/').count())
+    };
+    patterns
+        .iter()
+        .any(|pattern| pattern == "*" || (glob::matches(pattern, name) && is_below(pattern)))
 }
 
 /// A full name that `git check-ref-format` takes, such as `refs/heads/main`.

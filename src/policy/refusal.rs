@@ -26,7 +26,13 @@ pub enum Reason {
     SignedOut,
     ReadOnly,
     ToolNotAllowed,
+    OperationNotAllowed,
     RefNotAllowed,
+    ModelNotAllowed,
+    ProviderToolNotAllowed,
+    BudgetExceeded,
+    /// Model calls that must be judged are sent back to HTTP.
+    WebSocketUnread,
     NotApproved,
     RateLimited {
         retry_after_seconds: u64,
@@ -48,7 +54,11 @@ impl Reason {
             Self::ForeignCredential | Self::KeyMinting => "foreign_credential",
             Self::SecretUnavailable | Self::SignedOut => "secret_unavailable",
             Self::ReadOnly => "read_only",
-            Self::ToolNotAllowed => "tool_not_allowed",
+            Self::ToolNotAllowed | Self::ProviderToolNotAllowed => "tool_not_allowed",
+            Self::ModelNotAllowed => "model_not_allowed",
+            Self::BudgetExceeded => "budget_exceeded",
+            Self::WebSocketUnread => "http_required",
+            Self::OperationNotAllowed => "operation_not_allowed",
             Self::RefNotAllowed => "ref_not_allowed",
             Self::NotApproved => "not_approved",
             Self::RateLimited { .. } => "rate_limited",
@@ -58,7 +68,7 @@ impl Reason {
 
     /// Whether clients meet it as a matter of course, so that only the audit log should have it.
     pub fn is_routine(self) -> bool {
-        matches!(self, Self::Background | Self::KeyMinting)
+        matches!(self, Self::Background | Self::KeyMinting | Self::WebSocketUnread)
     }
 
     pub fn because(self, message: impl Into<String>) -> Refusal {

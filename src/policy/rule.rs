@@ -51,7 +51,10 @@ impl Rule {
 
     /// Whether matching it can make a request fare worse than not matching it.
     pub(super) fn restricts(&self) -> bool {
-        self.effect != Effect::Allow || self.is_limit()
+        self.effect != Effect::Allow
+            || self.rate.is_some()
+            || !self.name_rules.is_empty()
+            || self.llm.is_some_and(Llm::restricts)
     }
 }
 

@@ -156,8 +156,10 @@ impl Policy {
         };
         let is_listed = groups.iter().any(|group| group.lists_host);
         let is_granted = !is_listed || methods.iter().all(|method| grants(method).next().is_some());
+        let changes_nothing =
+            |rule: &Rule| rule.safe || (method == "POST" && rule.passes_only_queries());
         let breaks_read_only = self.spec.read_only
-            && !methods.iter().all(|m| only_reads(m) || grants(m).any(|rule| rule.safe));
+            && !methods.iter().all(|m| only_reads(m) || grants(m).any(changes_nothing));
         let destinations = self.destinations(groups, request.tls, methods, &path);
 
         // A bounded entry that only grants matters only where no whole-host entry gives the same.

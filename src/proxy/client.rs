@@ -3,6 +3,7 @@
 mod admit;
 mod connect;
 mod dialled;
+mod hosted;
 mod serve;
 
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
@@ -18,9 +19,13 @@ use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, UnixListener};
 use tokio_util::{either::Either, sync::CancellationToken};
 
-use super::Proxy;
+pub use self::{
+    hosted::{Bounds, Client, Hosting},
+    serve::turn_away,
+};
+use super::{Proxy, Workers};
 use crate::{
-    http::wire::Wire,
+    http::wire::{Socket, Wire},
     policy::Authority,
     stop::{Failure, Stop},
 };
@@ -63,7 +68,7 @@ impl Access {
         }
     }
 
-    fn check_peer(&self, peer: Option<IpAddr>) -> Result<(), Stop> {
+    pub fn check_peer(&self, peer: Option<IpAddr>) -> Result<(), Stop> {
         let is_listed = |ip: &IpAddr| {
             self.networks.is_empty() || self.networks.iter().any(|net| net.contains(ip))
         };
@@ -109,7 +114,36 @@ impl Listener {
         })
     }
 
-    async fn accept(&self) -> io::Result<(Wire, Option<IpAddr>)> {
+    /// The next connection, until `closed`. Even then it gives those that are queued, which
+    /// closing the listener would reset. An error means that the listener is dead.
+    pub async fn next(
+        &self,
+        closed: &CancellationToken,
+    ) -> io::Result<Option<(Socket, Option<IpAddr>)>> {
+        let mut is_starved = false;
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                accepted = tokio::task::coop::unconstrained(self.accept()) => accepted,
+                () = closed.cancelled() => return Ok(None),
+            };
+            tokio::task::coop::consume_budget().await;
+            match accepted {
+                Ok(accepted) => return Ok(Some(accepted)),
+                Err(error) if is_fatal(&error) => return Err(error),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(_) if closed.is_cancelled() => return Ok(None),
+                Err(error) => {
+                    if !std::mem::replace(&mut is_starved, true) {
+                        tracing::warn!("cannot accept connections for now: {error}");
+                    }
+                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+                }
+            }
+        }
+    }
+
+    async fn accept(&self) -> io::Result<(Socket, Option<IpAddr>)> {
         Ok(match self {
             Self::Tcp(listener) => {
                 let (stream, peer) = listener.accept().await?;
@@ -117,9 +151,9 @@ impl Listener {
                 if !peer.ip().is_loopback() {
                     let _ = crate::upstream::keep_alive(&stream);
                 }
-                (Wire::new(Either::Left(stream)), Some(peer.ip()))
+                (Either::Left(stream), Some(peer.ip()))
             }
-            Self::Unix(listener) => (Wire::new(Either::Right(listener.accept().await?.0)), None),
+            Self::Unix(listener) => (Either::Right(listener.accept().await?.0), None),
         })
     }
 }
@@ -127,21 +161,24 @@ impl Listener {
 impl Proxy {
     /// Serves until the proxy drains. An error means that the listener is dead.
     pub async fn serve(self: Arc<Self>, listener: Listener) -> io::Result<()> {
+        self.serve_on(listener, None).await
+    }
+
+    /// With no workers, it serves on this thread.
+    pub async fn serve_on(
+        self: Arc<Self>,
+        listener: Listener,
+        workers: Option<Arc<Workers>>,
+    ) -> io::Result<()> {
         self.listening.lock().extend(listener.address());
-        let mut is_starved = false;
-        while let Some(accepted) = self.draining.run_until_cancelled(listener.accept()).await {
-            match accepted {
-                Ok((wire, peer)) => {
-                    is_starved = false;
-                    self.take(wire, peer, None);
-                }
-                Err(error) if is_fatal(&error) => return Err(error),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    if !std::mem::replace(&mut is_starved, true) {
-                        tracing::warn!("cannot accept connections for now: {error}");
-                    }
-                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+        while let Some((socket, peer)) = listener.next(&self.draining).await?
+            && !self.draining.is_cancelled()
+        {
+            match &workers {
+                None => self.take(Wire::new(socket), peer, None),
+                Some(workers) => {
+                    let proxy = self.clone();
+                    workers.hand(socket, async move |wire| proxy.take(wire, peer, None));
                 }
             }
         }
@@ -162,7 +199,7 @@ impl Proxy {
             }
         });
         if let Err(stop) = admitted {
-            self.connections.spawn(serve::turn_away(self.clone(), wire, stop));
+            self.connections.spawn(turn_away(self.reporter.clone(), wire, stop));
             return;
         }
         let (proxy, counted) = (self.clone(), Counted::new(gauge));

@@ -1,5 +1,6 @@
 //! The path of one request, from the client's head to the upstream's reply.
 
+mod budget;
 mod count;
 mod head;
 mod login;
@@ -23,7 +24,7 @@ use crate::{
     inspect::Request,
     report::AuditEntry,
     stop::{Failure, Stop},
-    tenant::authorize::{Authorized, Case, Halt, UnderWay},
+    tenant::authorize::{Authorized, Case, Halt, Need, UnderWay},
     upstream::{Answered, Download, Switched, Upload},
     usage::Meter,
 };
@@ -35,6 +36,8 @@ struct Exchange<'a> {
     upload: Upload,
     features: HopFeatures,
     case: Case,
+    /// The request was changed so that its stream reports its usage.
+    has_asked_for_usage: bool,
 }
 
 enum Outcome {
@@ -86,7 +89,8 @@ impl<'a> Exchange<'a> {
         entry.target.get_or_insert_with(|| target.clone());
         let features = head::end_hop(&mut head)?;
         let request = Request { head, tls, is_websocket: features.websocket };
-        Ok(Self { proxy, entry, request, features, case: Case::new(target, &upload), upload })
+        let case = Case::new(target, &upload);
+        Ok(Self { proxy, entry, request, upload, features, case, has_asked_for_usage: false })
     }
 
     async fn run(&mut self) -> Result<Outcome, Stop> {
@@ -95,11 +99,17 @@ impl<'a> Exchange<'a> {
             let judged = self.proxy.tenant.authorize(&generation, &mut self.case, request);
             self.entry.tool = self.case.findings.named("tool");
             self.entry.refs = self.case.findings.named("ref");
+            self.entry.operations = self.case.findings.named("operation");
+            self.entry.model = self.case.findings.call().and_then(|it| it.models.first().cloned());
             match judged {
                 Ok(authorized) => return self.forward(authorized).await,
                 Err(Halt::Stop(stop)) => return Err(stop),
                 Err(Halt::Wait(need)) => {
+                    if matches!(need, Need::Budget { may_ask_for_usage: true, .. }) {
+                        self.ask_for_usage();
+                    }
                     let (case, upload) = (&mut self.case, &mut self.upload);
+                    let request = Some(&self.request);
                     Box::pin(self.proxy.tenant.wait_for(need, case, request, upload)).await?;
                 }
             }
@@ -119,11 +129,12 @@ impl<'a> Exchange<'a> {
         self.guard_upload(&mut authorized);
         let websocket = (self.request.is_websocket)
             .then(|| UnderWay::new(&authorized, &self.case, Some(&self.request)));
-        let stages = self.case.findings.reply_stages(authorized.permit.limits());
+        let stages = self.hide_usage(self.case.findings.reply_stages(authorized.permit.limits()));
         if !stages.is_empty() {
             self.request.head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         let mut meter = count::meter(&authorized, &self.request, self.entry);
+        self.charge_by(meter.as_deref_mut());
         self.swap(&authorized).await?;
         count::sending(meter.as_deref_mut(), &authorized, self.entry);
         let Answered { reply, switched, address } = (self.send(&authorized).await)

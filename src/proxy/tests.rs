@@ -35,7 +35,7 @@ async fn serve(listener: TcpListener) -> JoinHandle<io::Result<()>> {
     let dialer = Dialer::new(Roots::default().client_config(), None, Vec::new());
     let audit = Audit::open(AuditTarget::Appended("/dev/null".into())).unwrap();
     let generation = Generation::new(Policy::new(draft.spec(&Selection::default())), vault);
-    let tenant = Tenant::new(generation, Reporter::new(audit, Arc::default()), "".into(), None);
+    let tenant = Tenant::new(generation, Reporter::new(audit, Arc::default()), "".as_ref(), None);
     let proxy = Proxy::new(tenant, Access::default(), leaves, dialer, None);
     tokio::spawn(proxy.serve(Listener::Tcp(listener)))
 }

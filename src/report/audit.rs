@@ -29,6 +29,7 @@ pub enum AuditTarget {
     Stdout,
 }
 
+#[derive(Clone)]
 pub struct Audit(Arc<Shared>);
 
 #[derive(Default)]

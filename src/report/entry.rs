@@ -39,6 +39,7 @@ pub struct AuditEntry {
     pub services: SmallVec<[Arc<str>; 1]>,
     pub tool: Option<String>,
     pub refs: Option<String>,
+    pub operations: Option<String>,
     /// The model that was asked for. One that the reply names takes its place.
     pub model: Option<String>,
     pub up: Traffic,
@@ -80,6 +81,7 @@ impl AuditEntry {
             services: SmallVec::new(),
             tool: None,
             refs: None,
+            operations: None,
             model: None,
             up: Traffic::default(),
             bytes_down: 0,
@@ -118,7 +120,7 @@ impl AuditEntry {
 
     /// The `standin allow` that would lift the refusal.
     pub fn command_for(&self, refusal: &Refusal) -> Option<String> {
-        self.reporter.alerts.command(refusal)
+        self.reporter.alerts.command(refusal).filter(|_| self.reporter.tenant.is_none())
     }
 
     fn stopped(
@@ -132,7 +134,8 @@ impl AuditEntry {
         let (message, target) = (shortened(message).to_owned(), self.target.clone());
         let fix = fix.map(|fix| shortened(&fix).to_owned());
         (self.decision, self.reason, self.fix) = (decision, Some(reason), fix.clone());
-        self.reporter.notices.tell(Notice { decision, reason, target, message, fix, command });
+        let notice = Notice { decision, reason, target, message, fix, command };
+        self.reporter.notices.tell(notice, self.reporter.tenant.as_deref());
     }
 
     /// What is added to the tab before this entry is dropped goes on its line.
@@ -158,6 +161,8 @@ impl Drop for AuditEntry {
         }
         let line = Line {
             time: humantime::format_rfc3339_millis(self.time).to_string().into(),
+            tenant: self.reporter.tenant.as_deref().map(Cow::from),
+            client: self.reporter.client.as_deref().map(Cow::from),
             decision: self.decision,
             reason: self.reason.map(Cow::from),
             rule: self.rule.as_deref().map(Cow::from),
@@ -173,6 +178,7 @@ impl Drop for AuditEntry {
             ms: duration.as_millis().try_into().unwrap_or(u64::MAX),
             tool: self.tool.as_deref().map(|tool| shortened(tool).into()),
             refs: self.refs.as_deref().map(|refs| shortened(refs).into()),
+            operations: self.operations.as_deref().map(Into::into),
             model: model.as_ref().or(self.model.as_ref()).map(|model| shortened(model).into()),
             tokens_in: spent.map(|spent| spent.tokens_in),
             tokens_out: spent.map(|spent| spent.tokens_out),

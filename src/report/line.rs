@@ -31,6 +31,11 @@ pub struct Line<'a> {
     /// When the request began, in RFC 3339 and UTC.
     #[serde(borrow)]
     pub time: Cow<'a, str>,
+    /// These two are present only under a gateway, once the client has proved who it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Cow<'a, str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<Cow<'a, str>>,
     pub decision: Decision,
     pub reason: Option<Cow<'a, str>>,
     pub rule: Option<Cow<'a, str>>,
@@ -52,6 +57,9 @@ pub struct Line<'a> {
     /// The git refs that it would move, likewise.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refs: Option<Cow<'a, str>>,
+    /// The GraphQL operations that it would run, likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operations: Option<Cow<'a, str>>,
     /// This and the next five are present only for a model call that was counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<Cow<'a, str>>,

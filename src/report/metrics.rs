@@ -1,11 +1,11 @@
 //! Prometheus metrics. Every label value comes from the policy or from this program, never from a
 //! client, so the sandbox cannot add series.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use prometheus::{
     CounterVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
-    TextEncoder, core::Collector,
+    TextEncoder, core::Collector, proto::MetricFamily,
 };
 
 use super::Line;
@@ -43,7 +43,18 @@ fn register<C: Collector + Clone + 'static>(
 
 impl Default for Metrics {
     fn default() -> Self {
-        let registry = Registry::new();
+        Self::new(Registry::new())
+    }
+}
+
+impl Metrics {
+    /// Each of its series has the label `tenant`.
+    pub fn of_tenant(name: &str) -> Self {
+        let labels = [("tenant".to_owned(), name.to_owned())].into();
+        Self::new(Registry::new_custom(None, Some(labels)).expect("the label is valid"))
+    }
+
+    fn new(registry: Registry) -> Self {
         let counters = |name, help, labels| {
             register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
@@ -105,9 +116,7 @@ impl Default for Metrics {
             registry,
         }
     }
-}
 
-impl Metrics {
     pub(super) fn count(&self, line: &Line<'_>, duration: Duration) {
         let (reason, rule) = (line.reason.as_deref(), line.rule.as_deref());
         self.requests
@@ -146,6 +155,20 @@ impl Metrics {
     /// Likewise for a model provider's.
     pub fn announce_calls(&self, service: &str) {
         self.add_tokens(service, Tokens::default(), Usd::default());
+    }
+
+    /// The text format has all the series of one name together.
+    pub fn text_of_all<'a>(all: impl Iterator<Item = &'a Self>) -> String {
+        let mut families = BTreeMap::<String, MetricFamily>::new();
+        for mut family in all.flat_map(|metrics| metrics.registry.gather()) {
+            match families.get_mut(family.name()) {
+                Some(known) => known.mut_metric().extend(family.take_metric()),
+                None => drop(families.insert(family.name().to_owned(), family)),
+            }
+        }
+        TextEncoder::new()
+            .encode_to_string(&Vec::from_iter(families.into_values()))
+            .unwrap_or_default()
     }
 
     pub fn text(&self) -> String {

@@ -48,17 +48,20 @@ struct State {
 }
 
 impl Notices {
-    pub(super) fn tell(&self, notice: Notice) {
+    pub(super) fn tell(&self, notice: Notice, tenant: Option<&str>) {
         let state = &mut *self.0.lock();
         if state.window_began.is_none_or(|began| began.elapsed() > WINDOW) {
             state.window_began = Some(Instant::now());
             state.told.clear();
         }
         if state.told.len() < MAX_DISTINCT && !state.told.contains(&notice) {
-            tracing::warn!("{notice}");
+            let whose = tenant.map(|name| format!("tenant {name}: ")).unwrap_or_default();
+            tracing::warn!("{whose}{notice}");
             state.told.push(notice.clone());
             if state.told.len() == MAX_DISTINCT {
-                tracing::warn!("for the rest of this minute, refusals go only to the audit log");
+                tracing::warn!(
+                    "{whose}for the rest of this minute, refusals go only to the audit log"
+                );
             }
         }
         match state.tally.iter().position(|(known, _)| *known == notice) {

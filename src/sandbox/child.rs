@@ -1,6 +1,6 @@
-//! Runs the command as an ordinary child on the caller's terminal: on macOS, and unconfined.
+//! Runs the command as an ordinary child on the caller's terminal, under `--unconfined`.
 
-use std::{ffi::OsString, fs::File, io};
+use std::{fs::File, io};
 
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
 use tokio::process::{Child, Command};
@@ -11,22 +11,15 @@ use super::{
     signals::{FORWARDED, Signals},
 };
 
-/// `launcher` is the program and arguments that go before the command, if any.
-pub async fn run(
-    launcher: &[OsString],
-    mut job: Job,
-    serve: impl FnOnce() -> io::Result<()>,
-) -> Result<Ending, Error> {
+pub async fn run(mut job: Job, serve: impl FnOnce() -> io::Result<()>) -> Result<Ending, Error> {
     let mut signals = Signals::catch(FORWARDED)?;
-    let mut words = launcher.iter().chain([&job.program]).chain(&job.arguments);
-    let program = words.next().expect("the job's program is among the words");
-    let mut child = Command::new(program)
-        .args(words)
+    let mut child = Command::new(&job.program)
+        .args(&job.arguments)
         .env_clear()
         .envs(job.variables.inherited.iter().chain(&job.variables.given))
         .kill_on_drop(true)
         .spawn()
-        .map_err(|source| Error::Command { program: program.clone(), source })?;
+        .map_err(|source| Error::Command { program: job.program.clone(), source })?;
     serve().to("start the proxy")?;
 
     loop {
@@ -46,7 +39,7 @@ pub async fn run(
 }
 
 /// The terminal signals the whole foreground group, so the command has had these already.
-fn came_from_the_keyboard(signal: Signal) -> bool {
+pub fn came_from_the_keyboard(signal: Signal) -> bool {
     let in_foreground = |terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp());
     matches!(signal, Signal::INT | Signal::QUIT) && File::open("/dev/tty").is_ok_and(in_foreground)
 }

@@ -72,17 +72,31 @@ pub enum Error {
     NoEngine,
     #[error(
         "{engine} did not start the container ({status}). Check the image's name and any \
-         --engine-arg. The engine must run on this machine's kernel: Docker Desktop and remote \
-         engines do not"
+         --engine-arg. An engine in a virtual machine must have the working folder and standin's \
+         state folder among those that it shares, and needs --sidecar"
     )]
     Engine { engine: &'static str, status: std::process::ExitStatus },
+    #[error(
+        "the sidecar did not start from {image:?}: {cause}. It must be the image of standin {version}: \
+         name it with --sidecar, or in a checkout run `{engine} build -f deploy/Dockerfile -t standin .`",
+        version = env!("CARGO_PKG_VERSION")
+    )]
+    Sidecar { engine: &'static str, image: OsString, cause: String },
+    #[error(
+        "--ssh and --sign need a socket, which cannot reach into an engine's virtual machine. Use \
+         git over HTTPS, or drop --image"
+    )]
+    SshAcrossMachines,
+    #[cfg(not(target_os = "linux"))]
+    #[error("this system has no /usr/bin/sandbox-exec, so the command was not run. Use --image")]
+    NoSandboxExec,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum BoundaryError {
     #[error(
-        "--write, --private-home and a policy's `files` are enforced only on Linux, and not under \
-         --unconfined, so the command was not run. Use `standin run` without them"
+        "--write, --private-home and a policy's `files` are not enforced under --unconfined, so \
+         the command was not run. Drop --unconfined, or those"
     )]
     Unenforced,
     #[error("a private home needs a home folder to stand in for: set HOME to yours")]

@@ -7,13 +7,12 @@
 //!
 //! | outside | between | inside |
 //! |---|---|---|
-//! | `namespaces` or `container` starts the sandbox | `channel` | `layout`, `stubs`, `mounts`, `network`, `dns` furnish it |
-//! | `session` and `terminal` stand for the command | | `restrictions` seals it, and `init` runs the command |
+//! | `namespaces` or `../container` starts the sandbox | `../channel` | `layout`, `stubs`, `mounts`, `network`, `dns` furnish it |
+//! | `../session` and `../terminal` stand for the command | | `restrictions` seals it, and `init` runs the command |
 //! | | `watch` and `guard` keep the covers on | `git` keeps them out of commits |
 
-mod advice;
-mod channel;
-mod container;
+pub(super) mod advice;
+pub mod apparmor;
 pub mod dns;
 mod git;
 mod guard;
@@ -23,26 +22,13 @@ mod mounts;
 mod namespaces;
 mod network;
 mod restrictions;
-mod session;
-mod sockets;
-mod stubs;
-mod terminal;
-mod watch;
+mod seccomp;
+pub(super) mod sockets;
+pub(super) mod watch;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-
-pub(super) use self::namespaces::run as run_in_namespaces;
-pub use self::{
-    container::{Container, Engine},
-    init::main as init,
-    terminal::interject,
+pub(super) use self::{init::main as init, namespaces::run as run_in_namespaces};
+use super::{
+    channel::{self, INIT_COMMAND},
+    places::{PROXY, SHARE},
+    session, stubs,
 };
-
-/// The hidden command that runs [`init`].
-pub const INIT_COMMAND: &str = "sandbox-init";
-
-/// The proxy, as the sandbox sees it. The loopback is the sandbox's own, so the port is free.
-pub(super) const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 19998);
-
-/// The share folder, as the sandbox sees it.
-pub(super) const SHARE: &str = "/run/standin";

@@ -1,149 +1,179 @@
-//! Confinement on macOS: a Seatbelt profile for `sandbox-exec`.
+//! Confinement on macOS, by Seatbelt: the command runs under `sandbox-exec` and a [`profile`].
 //!
-//! Paths reach the profile as parameters and are never spliced into its text. Among the rules that
-//! match an operation, the last decides. Seatbelt cannot show one file in the place of another, so a
-//! replaced path is the host's own, or is denied if it is hidden too.
+//! Seatbelt can allow or refuse a path, but cannot show one file in another's place, and it shares
+//! the host's network. So [`variables`] sends the command's tools to a home and a temporary folder
+//! of its own, and the proxy asks for a token. All of this but the profile's effect is tested on Linux.
 
-use std::{collections::BTreeMap, ffi::OsString, path::Path};
+mod files;
+mod keeper;
+mod profile;
+mod published;
+mod variables;
 
-use super::{Job, view::Trail};
+use std::{
+    collections::BTreeSet,
+    env::split_paths,
+    ffi::{OsStr, OsString},
+    fs::Permissions,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    os::{
+        fd::OwnedFd,
+        unix::{
+            fs::{PermissionsExt, symlink},
+            net::UnixStream,
+        },
+    },
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
-/// Whatever is not named is denied. That leaves out the keychain, the resolver, Launch Services,
-/// Apple events, the pasteboard and every Unix socket.
-const BASE: &str = r#"(version 1)
-(deny default)
-(allow process-exec process-fork)
-(allow process-info* signal (target same-sandbox))
-(allow file-read* file-write* file-map-executable)
-(allow ipc-posix-sem ipc-posix-shm pseudo-tty user-preference-read)
-(allow file-ioctl (literal "/dev/ptmx") (literal "/dev/tty") (regex #"^/dev/ttys[0-9]+$"))
-(allow sysctl-read)
-; These give another process's arguments and variables.
-(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
-(allow mach-lookup
-  (global-name "com.apple.bsd.dirhelper")
-  (global-name "com.apple.logd")
-  (global-name "com.apple.system.notification_center")
-  (global-name "com.apple.system.opendirectoryd.libinfo")
-  (global-name "com.apple.system.opendirectoryd.membership"))
-"#;
+use rustix::{fs::Access, io::Errno};
+use tempfile::TempDir;
+use tokio::process::Command;
 
-/// The words that go before the command.
-pub fn launcher(job: &Job, proxy_port: u16) -> Vec<OsString> {
-    let mut profile = Profile { text: BASE.to_owned(), definitions: Vec::new() };
-    profile.line(format!(r#"(allow network-outbound (remote tcp "localhost:{proxy_port}"))"#));
-    for port in &job.view.published {
-        profile.line(format!(
-            r#"(allow network-bind network-inbound (local tcp "localhost:{port}"))"#
-        ));
-    }
+pub use self::keeper::keep;
+use self::{files::Files, profile::Profile};
+use super::{
+    Ending, Entrances, Job, View,
+    channel::{Channel, INIT_COMMAND, Place},
+    error::{Attempt, Error},
+    session::Session,
+    view::Trail,
+};
 
-    let view = &job.view;
-    let share = Trail::follow(&job.share).end;
-    // Sorted, so that the rule for a path follows the rules for the folders around it.
-    let mut access = BTreeMap::new();
-    access.extend(view.shown.iter().map(|path| (path, "allow file-read* file-write*")));
-    access.extend(view.hidden.iter().map(|path| (path, "deny file-read* file-write*")));
-    access.insert(&share, "allow file-read*");
-    for (path, rule) in access {
-        profile.rule(rule, "subpath", path);
-    }
-    for path in view.read_only.iter().chain([&share]) {
-        profile.rule("deny file-write*", "subpath", path);
-    }
-    let signer = share.join("ssh/agent");
-    if signer.exists() {
-        profile.rule("allow network-outbound", "literal", &signer);
-    }
-    // Rules go by name, so a file whose folder was renamed would escape its rule.
-    for path in view.pinned() {
-        profile.rule("deny file-write-unlink", "literal", path);
-    }
-
-    let mut words = vec!["/usr/bin/sandbox-exec".into(), "-p".into(), profile.text.into()];
-    words.extend(profile.definitions);
-    words.push("--".into());
-    words
+pub struct Seatbelt {
+    program: PathBuf,
+    pub(super) proxy: SocketAddr,
+    /// On 127.0.0.1 and, where there is IPv6, on the same port of ::1. The profile cannot tell them apart.
+    listeners: Vec<TcpListener>,
+    pub(super) token: String,
+    temporary: TempDir,
+    /// The share folder's own path is too long for the socket in it.
+    pub(super) share_link: PathBuf,
 }
 
-struct Profile {
-    text: String,
-    /// `-DNAME=PATH`, one for each parameter.
-    definitions: Vec<OsString>,
+/// The program that applies a profile, if this system has one.
+pub fn sandbox_exec() -> Option<PathBuf> {
+    #[cfg(feature = "internals")]
+    if let Some(imitation) = crate::environment::var("STANDIN_TEST_SANDBOX_EXEC") {
+        return Some(imitation.into());
+    }
+    let program = PathBuf::from("/usr/bin/sandbox-exec");
+    (cfg!(target_os = "macos") && program.exists()).then_some(program)
 }
 
-impl Profile {
-    fn line(&mut self, line: String) {
-        self.text.extend([&line, "\n"]);
+impl Seatbelt {
+    pub fn new(program: PathBuf) -> Result<Self, Error> {
+        let listeners = listen().to("listen on the loopback")?;
+        let proxy = listeners[0].local_addr().to("find the proxy's port")?;
+        let mut token = [0; 16];
+        aws_lc_rs::rand::fill(&mut token).expect("the system has a source of randomness");
+        let private = Permissions::from_mode(0o700);
+        let temporary = tempfile::Builder::new().prefix("si-").permissions(private).tempdir();
+        let temporary = temporary.to("make the sandbox's temporary folder")?;
+        let share_link = temporary.path().join(".standin");
+        Ok(Self { program, proxy, listeners, token: hex::encode(token), temporary, share_link })
     }
 
-    fn rule(&mut self, rule: &str, filter: &str, path: &Path) {
-        let name = format!("PATH{}", self.definitions.len());
-        self.line(format!(r#"({rule} ({filter} (param "{name}")))"#));
-        let mut definition = OsString::from(format!("-D{name}="));
-        definition.push(path);
-        self.definitions.push(definition);
+    /// The command may listen on the `published` ports.
+    pub(super) async fn run(
+        self,
+        mut job: Job,
+        published: BTreeSet<u16>,
+        serve: impl FnOnce(Entrances) -> io::Result<()>,
+    ) -> Result<Ending, Error> {
+        let (share, temporary) = (real(&job.share)?, real(self.temporary.path())?);
+        symlink(&share, &self.share_link).to("link the share folder")?;
+        furnish_home(&job.view)?;
+        let home = job.variables.inherited.get(OsStr::new("HOME")).map(Path::new);
+        // launchd runs what is there at the next login, outside any sandbox.
+        let agents = home.map(|home| real(&home.join("Library/LaunchAgents"))).transpose()?;
+        job.view.read_only.extend(agents);
+
+        let share_link = temporary.join(self.share_link.file_name().unwrap_or_default());
+        let files = Files::of(&job.view, &share, &share_link, &temporary);
+        variables::adapt(&mut job, &files, self.temporary.path(), self.proxy.port(), &self.token)
+            .to("give the command's tools their settings")?;
+        check_runnable(&job, &files)?;
+        let (published, _held) =
+            published::keep_local(published).to("list this Mac's addresses")?;
+        let profile = Profile::of(&files, self.proxy.port(), &published);
+        let command = [std::mem::replace(&mut job.program, self.program.into())];
+        job.arguments.splice(..0, profile.arguments().into_iter().chain(command));
+
+        let session = Session::prepare(job)?;
+        let (ours, theirs) = UnixStream::pair().to("open a channel to the sandbox")?;
+        let mut keeper = Command::new(std::env::current_exe().to("find standin's own binary")?)
+            .arg(INIT_COMMAND)
+            .env_clear()
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .to("start the sandbox")?;
+        let proxy = self.listeners.into_iter().map(Into::into).collect();
+        let serve = |_| serve(Entrances { proxy, line: None });
+        let ending = session.run(Channel::new(ours), Place::Seatbelt, serve).await;
+        keeper.wait().await.to("wait for the sandbox to end")?;
+        ending
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::sandbox::{variables::Variables, view::View};
-
-    const ODD_NAME: &str = "/h/odd\"))(allow default)\n";
-
-    fn words() -> Vec<String> {
-        let view = View {
-            hidden: ["/h/.ssh", "/h/state", ODD_NAME].map(Into::into).into(),
-            shown: ["/h/.ssh/config".into()].into(),
-            read_only: ["/h/policy.yaml".into()].into(),
-            links: ["/h/link.yaml".into()].into(),
-            published: [3000].into(),
-            ..View::default()
-        };
-        let variables = Variables::sort([].into(), [].into(), &[], |_| false, &[]).unwrap();
-        let job = Job {
-            program: "true".into(),
-            arguments: Vec::new(),
-            variables,
-            view,
-            share: "/h/state/share".into(),
-            expiry: Box::pin(std::future::pending()),
-        };
-        launcher(&job, 50123).into_iter().map(|word| word.into_string().unwrap()).collect()
-    }
-
-    #[test]
-    fn the_profile_allows_only_the_proxys_port_and_hides_the_same_files() {
-        let words = words();
-        assert_eq!(words[..2], ["/usr/bin/sandbox-exec", "-p"]);
-        assert!(BASE.starts_with("(version 1)\n(deny default)\n") && !BASE.contains("network"));
-
-        let mut rules = words[2].strip_prefix(BASE).unwrap().to_owned();
-        for definition in words.iter().filter_map(|word| word.strip_prefix("-D")) {
-            let (name, path) = definition.split_once('=').unwrap();
-            rules = rules.replace(&format!("(param {name:?})"), &format!("{path:?}"));
+fn listen() -> io::Result<Vec<TcpListener>> {
+    loop {
+        let v4 = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        match TcpListener::bind((Ipv6Addr::LOCALHOST, v4.local_addr()?.port())) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+            v6 => return Ok([v4].into_iter().chain(v6).collect()),
         }
-        insta::assert_snapshot!(rules, @r#"
-        (allow network-outbound (remote tcp "localhost:50123"))
-        (allow network-bind network-inbound (local tcp "localhost:3000"))
-        (deny file-read* file-write* (subpath "/h/.ssh"))
-        (allow file-read* file-write* (subpath "/h/.ssh/config"))
-        (deny file-read* file-write* (subpath "/h/odd\"))(allow default)\n"))
-        (deny file-read* file-write* (subpath "/h/state"))
-        (allow file-read* (subpath "/h/state/share"))
-        (deny file-write* (subpath "/h/policy.yaml"))
-        (deny file-write* (subpath "/h/state/share"))
-        (deny file-write-unlink (literal "/h"))
-        (deny file-write-unlink (literal "/h/link.yaml"))
-        "#);
     }
+}
 
-    #[test]
-    fn a_path_cannot_add_to_the_profile() {
-        let words = words();
-        assert!(!words[2].contains("allow default"));
-        assert!(words[3..].iter().any(|word| word.ends_with(ODD_NAME)));
+fn real(path: &Path) -> Result<PathBuf, Error> {
+    Ok(Trail::follow(&std::path::absolute(path).to(format!("find {path:?}"))?).end)
+}
+
+/// Gives the private home a link to each part of the real one that is in sight.
+fn furnish_home(view: &View) -> Result<(), Error> {
+    let Some(home) = view.private_home() else { return Ok(()) };
+    let in_sight = BTreeSet::from_iter(view.boundary.paths().chain(&view.shown));
+    let is_outermost = |path: &Path| {
+        let mut around = path.ancestors().skip(1);
+        !around.any(|outer| in_sight.contains(&outer.to_owned()))
+    };
+    for path in in_sight.iter().filter(|path| is_outermost(path)) {
+        let Ok(relative) = path.strip_prefix(&home.at) else { continue };
+        match home.link(relative) {
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {}
+            linked => linked.to(format!("link {relative:?} into the private home"))?,
+        }
     }
+    for (path, copy) in &view.boundary.added {
+        let Ok(relative) = path.strip_prefix(&home.at) else { continue };
+        home.seed(relative, &std::fs::read(copy).to(format!("read the copy of {path:?}"))?)?;
+    }
+    Ok(())
+}
+
+/// `sandbox-exec` would report a missing command with a status of its own, and not a shell's.
+fn check_runnable(job: &Job, files: &Files) -> Result<(), Error> {
+    let Job { program, variables, view, .. } = job;
+    let name = OsStr::new("PATH");
+    let path = variables.given.get(name).or(variables.inherited.get(name));
+    let folders = match program.as_encoded_bytes().contains(&b'/') {
+        true => vec![PathBuf::new()],
+        false => split_paths(path.unwrap_or(&OsString::from("/usr/bin:/bin"))).collect(),
+    };
+    let found =
+        folders.iter().map(|folder| Trail::follow(&view.working.join(folder).join(program)));
+    let found =
+        Vec::from_iter(found.map(|it| it.end).filter(|it| it.exists() && files.may_read(it)));
+    let is_runnable =
+        |it: &PathBuf| it.is_file() && rustix::fs::access(it, Access::EXEC_OK).is_ok();
+    if found.iter().any(is_runnable) {
+        return Ok(());
+    }
+    let source = if found.is_empty() { Errno::NOENT } else { Errno::ACCESS }.into();
+    Err(Error::Command { program: program.clone(), source })
 }

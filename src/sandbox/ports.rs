@@ -22,7 +22,7 @@ use super::line::{Event, Line, Request};
 use crate::{policy::Authority, terminal::Printable};
 
 /// Keeps a failure that would recur at once from taking a whole core.
-const PAUSE: Duration = Duration::from_millis(50);
+pub(super) const PAUSE: Duration = Duration::from_millis(50);
 
 /// A server in the sandbox, offered on the host's 127.0.0.1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,6 +61,8 @@ pub enum PortError {
         "this command shares the host's loopback, so no port can be forwarded or mapped to another. Drop the flag, or use --allow host.standin.internal:PORT"
     )]
     SharedLoopback,
+    #[error("this sandbox's ports were fixed at its start. Start it again with --publish {0}")]
+    Settled(u16),
 }
 
 /// Whoever judges and serves the sandbox's connections.
@@ -89,6 +91,9 @@ struct State {
     /// By the host's port.
     published: BTreeMap<u16, (Publication, AbortOnDropHandle<()>)>,
     forwarded: BTreeSet<u16>,
+    /// Those published on a loopback that is shared, and whether no more can be.
+    shared: BTreeSet<u16>,
+    is_settled: bool,
     /// Those who wait to hear that a port is forwarded.
     waiting: BTreeMap<u16, Vec<oneshot::Sender<Option<String>>>>,
     /// Requests stay here until there is a sandbox.
@@ -106,8 +111,14 @@ impl Ports {
         let Publication { host, sandbox } = publication;
         let mut state = self.state.lock();
         match self.proxy {
-            None if host == sandbox => return Ok(()),
-            None => return Err(PortError::SharedLoopback),
+            None if host != sandbox => return Err(PortError::SharedLoopback),
+            None if state.is_settled && !state.shared.contains(&host) => {
+                return Err(PortError::Settled(host));
+            }
+            None => {
+                state.shared.insert(host);
+                return Ok(());
+            }
             // Anyone on the host could use the sandbox's credentials through it.
             Some(proxy) if proxy == sandbox => return Err(PortError::Own(sandbox)),
             _ if state.forwarded.contains(&host) => return Err(PortError::BothWays(host)),
@@ -123,6 +134,13 @@ impl Ports {
         let admitting = tokio::spawn(admit_visitors(listener, sandbox, self.requests.clone()));
         state.published.insert(host, (publication, AbortOnDropHandle::new(admitting)));
         Ok(())
+    }
+
+    /// Gives the ports that are published on a shared loopback, and refuses others from now on.
+    pub(super) fn settle(&self) -> BTreeSet<u16> {
+        let mut state = self.state.lock();
+        state.is_settled = true;
+        state.shared.clone()
     }
 
     /// Opens the port in the sandbox. The policy judges each connection to it.

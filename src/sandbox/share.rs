@@ -1,6 +1,7 @@
 //! The share folder: all that a sandbox needs to use the proxy, and nothing secret.
 
 mod aws;
+mod handout;
 mod job;
 mod launchers;
 mod nss;
@@ -15,9 +16,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustls::pki_types::CertificateDer;
 use url::Url;
 
-pub use self::variables::Variables;
+use self::variables::OfPolicy;
+pub use self::{handout::Handout, variables::Variables};
 use crate::{
     credential::Placeholders,
     disk, environment,
@@ -37,12 +40,20 @@ pub struct Share {
 impl Share {
     /// Writes the certificates, in each form that some client needs.
     pub fn write_trust(&self, ca: &Ca, roots: &Roots) -> io::Result<()> {
+        self.write_certificates(ca.certificates(), roots.certificates())
+    }
+
+    fn write_certificates(
+        &self,
+        ca: &[CertificateDer<'static>],
+        roots: &[CertificateDer<'static>],
+    ) -> io::Result<()> {
         // Most variables replace a client's roots, and tunnelled hosts must still verify.
         let theirs = trust::of_person(&environment::var);
-        let mut all = [roots.certificates(), &theirs, ca.certificates()].concat();
+        let mut all = [roots, &theirs, ca].concat();
         let mut seen = HashSet::new();
         all.retain(|certificate| seen.insert(certificate.to_vec()));
-        self.write(trust::CA, trust::pem(ca.certificates()).as_bytes())?;
+        self.write(trust::CA, trust::pem(ca).as_bytes())?;
         self.write(trust::BUNDLE, trust::pem(&all).as_bytes())?;
         self.write(trust::JAVA_STORE, &trust::java_store(&all))?;
         self.write(trust::WGETRC, self.wget_settings()?.as_bytes())
@@ -58,11 +69,14 @@ impl Share {
         policy: &Policy,
         placeholders: &Placeholders,
     ) -> io::Result<Variables> {
-        let variables = variables::for_sandbox(self, policy, placeholders)?;
+        self.write_variables_of(&OfPolicy::new(policy, placeholders))
+    }
+
+    fn write_variables_of(&self, of_policy: &OfPolicy) -> io::Result<Variables> {
+        let variables = variables::for_sandbox(self, of_policy)?;
         let plain: String =
             variables.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
-        let proxied = variables::proxied_hosts(policy);
-        let script = script::write(&variables, &self.seen(trust::BUNDLE)?, &proxied)?;
+        let script = script::write(&variables, &self.seen(trust::BUNDLE)?, &of_policy.proxied)?;
         self.write("env", plain.as_bytes())?;
         self.write("env.sh", script.as_bytes())?;
         Ok(variables)

@@ -12,6 +12,19 @@ use super::error::{Attempt, Error};
 pub const FORWARDED: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
+/// Init may be on another system, whose numbers differ.
+pub fn name(signal: Signal) -> String {
+    signal_hook::low_level::signal_name(signal.as_raw()).unwrap_or_default().to_owned()
+}
+
+/// One of those that standin passes on.
+pub fn named(wanted: &str) -> Option<Signal> {
+    FORWARDED
+        .into_iter()
+        .chain([Signal::TSTP, Signal::WINCH])
+        .find(|signal| name(*signal) == wanted)
+}
+
 pub struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
@@ -38,14 +51,12 @@ impl Signals {
     }
 }
 
-#[cfg(target_os = "linux")]
 pub enum Disposition {
     Default,
     Ignored,
 }
 
 /// Runs `work` while `signal` has this effect on the process, even if it is caught.
-#[cfg(target_os = "linux")]
 pub fn with<T>(signal: Signal, disposition: Disposition, work: impl FnOnce() -> T) -> T {
     let saved = action(signal);
     let handler = match disposition {

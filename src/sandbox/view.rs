@@ -48,8 +48,8 @@ pub struct Named {
     pub read_only: Vec<PathBuf>,
     pub hide: Vec<PathBuf>,
     pub show: Vec<PathBuf>,
-    pub publish: Vec<u16>,
     pub forward: Vec<u16>,
+    pub lacks_mounts: bool,
 }
 
 /// Absolute paths with no symbolic link on the way. Where one is inside another, the longer decides.
@@ -72,8 +72,8 @@ pub struct View {
     /// what standin reads next.
     pub(super) links: BTreeSet<PathBuf>,
     pub(super) boundary: boundary::Boundary,
-    /// The sandbox's ports that can be reached on the host's loopback.
-    pub(super) published: BTreeSet<u16>,
+    /// Whether the confinement can only allow and refuse paths, and never show one in another's place.
+    pub(super) lacks_mounts: bool,
     /// The ports of the host's loopback that are the sandbox's too from its start.
     pub(super) forwarded: BTreeSet<u16>,
 }
@@ -98,7 +98,7 @@ impl View {
         let lists = ["HOME", "PATH"].into_iter().filter_map(|name| host.get(OsStr::new(name)));
         let needed = lists.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute());
         let mut view = Self { working, needed: needed.collect(), ..Self::default() };
-        view.published.extend(&named.publish);
+        view.lacks_mounts = named.lacks_mounts;
         view.forwarded.extend(&named.forward);
         for path in &named.show {
             view.shown.insert(view.existing("--show", path)?.end);

@@ -2,9 +2,12 @@
 
 mod access;
 mod agent;
+pub(super) mod client;
 mod credential;
 mod forge;
+mod graphql;
 mod inspected;
+mod llm;
 pub(super) mod login;
 mod prices;
 mod push;
@@ -65,6 +68,9 @@ pub(super) fn read(
         let rules = rules(loader, effect, root.items(key, entries.unwrap_or_default()));
         loader.draft.rules.extend(rules);
     }
+    for (entry, place) in root.items("clients", file.clients.unwrap_or_default()) {
+        client::add(loader, entry.0, place, folder);
+    }
     if let Some(block) = file.agent {
         agent::add(loader, block.0, &root.key("agent"));
     }
@@ -77,6 +83,9 @@ pub(super) fn read(
         loader.set_sandbox_variable(name, value, &place);
     }
     prices::add(loader, file.prices.unwrap_or_default(), &root.key("prices"));
+    if let Some(budget) = file.budget {
+        llm::add_budget(&mut loader.draft, budget, root.key("budget"));
+    }
     if let Some(files) = file.files {
         access::add(loader, files, &root.key("files"));
     }

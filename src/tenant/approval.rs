@@ -28,6 +28,8 @@ pub struct Ask {
     pub path: Option<String>,
     pub tool: Option<String>,
     pub refs: Option<String>,
+    pub operations: Option<String>,
+    pub model: Option<String>,
     pub rule: Option<String>,
     /// The client's own ids for it, by which it can cancel it.
     pub ids: Vec<String>,
@@ -45,6 +47,10 @@ pub struct Pending {
     pub tool: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refs: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operations: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     pub rule: Option<String>,
 }
 
@@ -53,8 +59,13 @@ impl std::fmt::Display for Pending {
         let Self { method, host, port, path, .. } = self;
         let tool = self.tool.as_ref().map(|tool| format!("tool {tool}: ")).unwrap_or_default();
         let refs = self.refs.as_ref().map(|refs| format!("push {refs}: ")).unwrap_or_default();
-        Printable(&format!("{tool}{refs}{method} {host}:{port}{}", path.as_deref().unwrap_or("")))
-            .fmt(f)
+        let operations = self.operations.as_ref().map(|all| format!("{all}: ")).unwrap_or_default();
+        let model = self.model.as_ref().map(|name| format!("model {name}: ")).unwrap_or_default();
+        Printable(&format!(
+            "{model}{tool}{refs}{operations}{method} {host}:{port}{}",
+            path.as_deref().unwrap_or("")
+        ))
+        .fmt(f)
     }
 }
 
@@ -205,6 +216,8 @@ fn pending(ask: &Ask) -> Pending {
         path: ask.path.as_ref().map(shown),
         tool: ask.tool.as_ref().map(shown),
         refs: ask.refs.as_ref().map(shown),
+        operations: ask.operations.clone(),
+        model: ask.model.clone(),
         rule: ask.rule.clone(),
     }
 }
@@ -227,8 +240,9 @@ mod tests {
     async fn the_queue_is_bounded_and_silence_refuses_after_two_minutes() {
         let (approvals, start) = (Approvals::default(), tokio::time::Instant::now());
         let target = Authority::parse("a.example:443", None).unwrap();
-        let (path, tool, refs, rule, ids) = Default::default();
-        let ask = Ask { target, method: "POST".into(), path, tool, refs, rule, ids };
+        let (path, tool, refs, operations, model, rule, ids) = Default::default();
+        let ask =
+            Ask { target, method: "POST".into(), path, tool, refs, operations, model, rule, ids };
         let outcomes = join_all((0..=MAX_WAITING).map(async |_| {
             let refusal = approvals.ask(ask.clone()).await.unwrap_err();
             assert_eq!(refusal.reason, Reason::NotApproved);

@@ -1,6 +1,6 @@
 //! The one way to get leave for a request or a tunnel, and to keep it.
 //!
-//! [`Tenant::authorize`] never waits. Where it needs more of the body or a person's answer, it says
+//! [`Tenant::authorize`] never waits. Where it needs more of the body or another's answer, it says
 //! so, and is called again from the top, so each decision rests on one policy.
 
 use std::{net::IpAddr, sync::Arc, time::Instant};
@@ -9,7 +9,11 @@ use bytes::Bytes;
 use hyper::body::Body;
 use smallvec::SmallVec;
 
-use super::{Generation, Tenant, approval::Ask};
+use super::{
+    Generation, Tenant,
+    approval::Ask,
+    budget::{self, Ticket, ledger::Claim},
+};
 use crate::{
     credential::{
         Vault,
@@ -17,7 +21,7 @@ use crate::{
         swap::{self, KeyFields, SwapPlan},
     },
     inspect::{BodyStart, Finding, Findings, Request, Unread},
-    policy::{Action, Authority, BodySearch, Permit, Reason, Refusal, Verdict},
+    policy::{Action, Authority, BodySearch, Permit, Reason, Refusal, Rule, Verdict},
     stop::Stop,
     upstream::Upload,
 };
@@ -35,9 +39,13 @@ pub struct Case {
     pub target: Authority,
     pub body: BodyStart,
     pub findings: Findings,
+    /// Its share of the budget.
+    pub ticket: Option<Arc<Ticket>>,
     is_approved: bool,
     is_searched: bool,
-    /// It was let through before, and has been counted.
+    /// Against its rates.
+    is_counted: bool,
+    /// It was let through before.
     is_under_way: bool,
 }
 
@@ -62,6 +70,13 @@ pub enum Need {
     /// The body's end, or more bytes than this.
     Body(usize),
     Approval(Option<Arc<str>>),
+    Budget {
+        claim: Claim,
+        /// Whether a stream that would not report its usage may be made to.
+        may_ask_for_usage: bool,
+    },
+    /// A count against these entries, in the store that replicas share.
+    SharedRates(Vec<Rule>),
 }
 
 impl Tenant {
@@ -84,7 +99,7 @@ impl Tenant {
             Verdict::Ask(question) => {
                 // Nobody is asked about what an inspector would refuse.
                 if let Some(request) = request {
-                    case.findings.judge(question.limits(), request, &case.body)?;
+                    case.findings.judge(question.limits(), request, &case.body, &self.known_ids)?;
                     self.obey_cancellations(case);
                 }
                 return Err(Halt::Wait(Need::Approval(question.rule().cloned())));
@@ -103,7 +118,8 @@ impl Tenant {
                     generation.vault.placeholders(),
                 )?;
             }
-            let asking = case.findings.judge(permit.limits(), request, &case.body)?;
+            let asking =
+                case.findings.judge(permit.limits(), request, &case.body, &self.known_ids)?;
             self.obey_cancellations(case);
             if let Some(rule) = asking.filter(|_| !case.is_approved) {
                 return Err(Halt::Wait(Need::Approval(Some(rule.name.clone()))));
@@ -115,11 +131,22 @@ impl Tenant {
             if permit.rests_on_method() {
                 search = case.search_for_method(request)?;
             }
+            if token_call.is_none() {
+                case.claim_budget(generation, &permit, request)?;
+            }
         }
-        if !case.is_under_way {
-            generation.rates.take(&generation.policy, permit.limits(), Instant::now)?;
+        if !case.is_counted {
+            self.count(generation, &permit)?;
         }
         Ok(Authorized { generation, permit, plan, token_call, search, _checked: () })
+    }
+
+    fn count(&self, generation: &Generation, permit: &Permit<'_>) -> Result<(), Halt> {
+        let rated = || permit.limits().iter().filter(|rule| rule.rate.is_some());
+        if self.shared_rates.get().is_some() && rated().next().is_some() {
+            return Err(Halt::Wait(Need::SharedRates(rated().copied().cloned().collect())));
+        }
+        Ok(generation.rates.take(&generation.policy, permit.limits(), Instant::now)?)
     }
 
     /// Dropping the future, as when the client leaves, withdraws a question.
@@ -132,6 +159,11 @@ impl Tenant {
     ) -> Result<(), Stop> {
         match need {
             Need::Body(limit) => drop(upload.read_ahead(limit).await?),
+            Need::Budget { claim, .. } => case.ticket = Some(self.admit(claim).await?),
+            Need::SharedRates(rules) => {
+                self.shared_rates.get().expect("only they are needed so").take(&rules).await?;
+                case.is_counted = true;
+            }
             Need::Approval(rule) => {
                 let ask = Ask {
                     target: case.target.clone(),
@@ -139,6 +171,8 @@ impl Tenant {
                     path: request.map(|sent| sent.head.uri.path().to_owned()),
                     tool: case.findings.named("tool"),
                     refs: case.findings.named("ref"),
+                    operations: case.findings.named("operation"),
+                    model: case.findings.named("model"),
                     rule: rule.map(|rule| rule.to_string()),
                     ids: case.findings.iter().flat_map(Finding::ids).cloned().collect(),
                 };
@@ -167,7 +201,9 @@ impl Case {
             target,
             body: BodyStart { bytes: Bytes::new(), is_whole, declared },
             findings: Findings::default(),
+            ticket: None,
             is_approved: false,
+            is_counted: false,
             is_searched: false,
             is_under_way: false,
         }
@@ -200,6 +236,22 @@ impl Case {
             true => KeyFields::read(permit, headers, body.whole(swap::MAX_BODY)?),
             false => KeyFields::default(),
         })
+    }
+
+    fn claim_budget(
+        &mut self,
+        generation: &Generation,
+        permit: &Permit<'_>,
+        request: &Request,
+    ) -> Result<(), Halt> {
+        let (spec, sent) = (generation.policy.spec(), (request, &self.body));
+        match budget::claim(spec, permit, sent, &mut self.findings)? {
+            Some(claim) if self.ticket.is_none() => {
+                let may_ask_for_usage = permit.may_ask_for_usage();
+                Err(Halt::Wait(Need::Budget { claim, may_ask_for_usage }))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn search_for_method(&mut self, request: &Request) -> Result<Option<Box<BodySearch>>, Halt> {
@@ -240,7 +292,7 @@ impl UnderWay {
     pub fn new(authorized: &Authorized<'_>, case: &Case, request: Option<&Request>) -> Box<Self> {
         let body = BodyStart { declared: case.body.declared, ..BodyStart::default() };
         Box::new(Self {
-            case: Case { body, is_under_way: true, ..case.clone() },
+            case: Case { body, is_counted: true, is_under_way: true, ..case.clone() },
             request: request.cloned(),
             services: authorized.plan.services(),
             address: None,
@@ -280,7 +332,7 @@ impl UnderWay {
             Halt::Wait(Need::Approval(_)) => {
                 Reason::NotApproved.because(format!("{target} now needs approval")).into()
             }
-            Halt::Wait(Need::Body(_)) => Reason::AmbiguousRequest
+            Halt::Wait(_) => Reason::AmbiguousRequest
                 .because(format!(
                     "a new rule on {target} must read a body from its start: send it again"
                 ))

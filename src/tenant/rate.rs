@@ -1,14 +1,18 @@
 //! Rate limits. A reload keeps each count, also that of an entry which it edits.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::policy::{Policy, Reason, Refusal, Rule, Scope};
+use crate::policy::{Policy, Rate, Reason, Refusal, Rule, Scope};
 
 /// Requests are remembered beyond a small limit's own count, for a longer period that replaces it.
-const MIN_REMEMBERED: usize = 1024;
+pub const MIN_REMEMBERED: usize = 1024;
 
 /// The counts of one policy's entries.
 #[derive(Default)]
@@ -79,11 +83,7 @@ impl Rates {
             Some((wait, rate, rule))
         });
         if let Some((wait, rate, rule)) = waits.max_by_key(|(wait, ..)| *wait) {
-            let seconds = wait.as_secs_f64().ceil() as u64;
-            return Err(Reason::RateLimited { retry_after_seconds: seconds }
-                .because(format!("the limit of {rate} on {} is used up", rule.scope.host))
-                .by(&rule.name)
-                .fix(format!("raise `rate` on the entry `{}`", rule.scope.brief())));
+            return Err(used_up(rule, rate, wait));
         }
         for (_, rate, at) in limits {
             let times = &mut counts[at].times;
@@ -96,10 +96,15 @@ impl Rates {
     }
 }
 
+pub fn used_up(rule: &Rule, rate: Rate, wait: Duration) -> Refusal {
+    Reason::RateLimited { retry_after_seconds: wait.as_secs_f64().ceil() as u64 }
+        .because(format!("the limit of {rate} on {} is used up", rule.scope.host))
+        .by(&rule.name)
+        .fix(format!("raise `rate` on the entry `{}`", rule.scope.brief()))
+}
+
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::source::{Draft, Selection};
 

@@ -1,7 +1,11 @@
 //! The certificate authority. rcgen's defaults fail strict verifiers, so each field is set here.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use aws_lc_rs::digest::{Context, SHA256};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType, SerialNumber,
@@ -9,6 +13,7 @@ use rcgen::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use zeroize::Zeroizing;
 
+use super::Roots;
 use crate::policy::Host;
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -34,14 +39,19 @@ pub enum CaError {
     WrongKey,
     #[error("the certificate has expired")]
     Expired,
+    #[error("the CAs to trust as well must be certificates in PEM, or an empty file")]
+    BadOthers,
     #[error(transparent)]
     Crypto(#[from] rcgen::Error),
 }
 
+#[derive(Clone)]
 pub struct Ca {
-    issuer: Issuer<'static, KeyPair>,
-    /// The CA's certificate, then those above it.
-    chain: Vec<CertificateDer<'static>>,
+    issuer: Arc<Issuer<'static, KeyPair>>,
+    /// The CA's certificate, then those above it, then any other CAs that are to be trusted.
+    trusted: Vec<CertificateDer<'static>>,
+    /// How many of those, at the start, go with each leaf: its chain, but for the root.
+    sent: usize,
     expires: SystemTime,
 }
 
@@ -82,12 +92,34 @@ impl Ca {
         if expires <= now {
             return Err(CaError::Expired);
         }
-        Ok(Self { issuer: Issuer::from_ca_cert_der(own, key)?, chain, expires })
+        let issuer = Arc::new(Issuer::from_ca_cert_der(own, key)?);
+        Ok(Self { issuer, sent: chain.len() - 1, trusted: chain, expires })
+    }
+
+    /// The same CA, which sandboxes are to trust together with those in `others`, if any.
+    pub fn trusted_with(&self, others: &str) -> Result<Self, CaError> {
+        let mut ca = self.clone();
+        if !others.trim().is_empty() {
+            let others = Roots::of_pem(others).map_err(|_| CaError::BadOthers)?;
+            ca.trusted.extend(
+                others.certificates().iter().filter(|it| !self.trusted.contains(it)).cloned(),
+            );
+        }
+        Ok(ca)
+    }
+
+    /// Changes when what is to be trusted does, and not when another of those signs.
+    pub fn fingerprint(&self) -> String {
+        let (mut sorted, mut hash) =
+            (Vec::from_iter(self.trusted.iter().map(|der| &der[..])), Context::new(&SHA256));
+        sorted.sort_unstable();
+        sorted.iter().for_each(|der| hash.update(der));
+        hex::encode(&hash.finish().as_ref()[..16])
     }
 
     /// What the sandbox must trust.
     pub fn certificates(&self) -> &[CertificateDer<'static>] {
-        &self.chain
+        &self.trusted
     }
 
     /// A chain for `host`: a new leaf, then any CA that is not the root.
@@ -109,8 +141,8 @@ impl Ca {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let leaf = params.signed_by(key, &self.issuer)?.into();
-        Ok([&[leaf], &self.chain[..self.chain.len() - 1]].concat())
+        let leaf = params.signed_by(key, &*self.issuer)?.into();
+        Ok([&[leaf], &self.trusted[..self.sent]].concat())
     }
 }
 

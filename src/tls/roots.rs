@@ -1,9 +1,6 @@
 //! The roots against which every upstream is verified. There is no way to skip that.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, path::PathBuf, sync::Arc};
 
 use rustls::{
     ClientConfig, RootCertStore,
@@ -13,13 +10,13 @@ use rustls::{
 use super::{provider, verifier::Verifier};
 use crate::disk;
 
-const MAX_BUNDLE: u64 = 4 << 20;
+pub const MAX_BUNDLE: u64 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("--upstream-ca {}: {cause}", path.display())]
 pub struct RootsError {
     path: PathBuf,
-    cause: String,
+    cause: io::Error,
 }
 
 #[derive(Default)]
@@ -32,10 +29,10 @@ pub struct Roots {
 impl Roots {
     /// The system's roots, and those in `extra`.
     pub fn load(extra: &[PathBuf]) -> Result<Self, RootsError> {
-        let mut all = rustls_native_certs::load_native_certs().certs;
-        let system = all.len();
+        let Self { mut all, system } = Self::of_system();
         for path in extra {
-            all.extend(read(path).map_err(|cause| RootsError { path: path.clone(), cause })?);
+            let named = disk::read_text(path, MAX_BUNDLE).and_then(|text| Self::of_pem(&text));
+            all.extend(named.map_err(|cause| RootsError { path: path.clone(), cause })?.all);
         }
         if all.is_empty() {
             tracing::warn!(
@@ -43,6 +40,30 @@ impl Roots {
             );
         }
         Ok(Self { all, system })
+    }
+
+    pub fn of_system() -> Self {
+        let all = rustls_native_certs::load_native_certs().certs;
+        Self { system: all.len(), all }
+    }
+
+    /// These alone.
+    pub fn of_pem(text: &str) -> io::Result<Self> {
+        let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+        let usable = |found: &Vec<CertificateDer>| {
+            !found.is_empty()
+                && found.iter().all(|der| RootCertStore::empty().add(der.clone()).is_ok())
+        };
+        let all = found.ok().filter(usable);
+        Ok(Self {
+            all: all.ok_or_else(|| io::Error::other("it must hold certificates in PEM"))?,
+            system: 0,
+        })
+    }
+
+    /// Those that the person named.
+    pub fn named(&self) -> &[CertificateDer<'static>] {
+        &self.all[self.system..]
     }
 
     pub fn certificates(&self) -> &[CertificateDer<'static>] {
@@ -56,7 +77,7 @@ impl Roots {
         let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("the default provider has the default versions");
-        let config = match &self.all[self.system..] {
+        let config = match self.named() {
             [] => config.with_root_certificates(store),
             named => config
                 .dangerous()
@@ -64,13 +85,4 @@ impl Roots {
         };
         Arc::new(config.with_no_client_auth())
     }
-}
-
-fn read(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let text = disk::read_text(path, MAX_BUNDLE).map_err(|error| error.to_string())?;
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
-    let usable = |found: &Vec<CertificateDer>| {
-        !found.is_empty() && found.iter().all(|der| RootCertStore::empty().add(der.clone()).is_ok())
-    };
-    found.ok().filter(usable).ok_or_else(|| "it must hold certificates in PEM".to_owned())
 }

@@ -65,7 +65,7 @@ impl Connection {
             .handshake(TokioIo::new(link))
             .await;
         let (sender, connection) = handshake.map_err(|error| failed(target, error))?;
-        let task = tokio::spawn(connection.with_upgrades()).abort_handle();
+        let task = crate::http::turns::spawn(connection.with_upgrades()).abort_handle();
         Ok(Self { sender, forwarder: None, task, address, is_reused: false })
     }
 
@@ -91,7 +91,9 @@ impl Connection {
                 let unsent = error.take_message().map(Request::into_body);
                 let error = error.into_error();
                 return Err(match unsent.or_else(|| may_repeat.then(Upload::default)) {
-                    Some(upload) => Setback::Retry(Rebuff::Failed, Some(upload), error.to_string()),
+                    Some(upload) => {
+                        Setback::Retry(Rebuff::Failed, Some(upload.into()), error.to_string())
+                    }
                     None if error.is_user() => {
                         let cause = error.source().unwrap_or(&error);
                         Setback::Final(match cause.downcast_ref() {

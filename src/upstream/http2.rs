@@ -18,7 +18,11 @@ use super::{
     Answered, Download, Link, MAX_HEAD, Rebuff, Setback, Upload, failed, pulse::Pulse,
     upload::Broken,
 };
-use crate::{http::batch::Batched, policy::Authority, stop::Stop};
+use crate::{
+    http::{batch::Batched, turns},
+    policy::Authority,
+    stop::Stop,
+};
 
 /// What a stream whose reader has stalled can hold in memory.
 const STREAM_WINDOW: u32 = 2 << 20;
@@ -69,7 +73,7 @@ impl Connection {
             && let Some(ping_pong) = connection.ping_pong()
         {
             let pulse = pulse.clone();
-            tokio::spawn(async move {
+            turns::spawn(async move {
                 tokio::select! {
                     biased;
                     _ = batch.drive(&mut connection) => {}
@@ -156,7 +160,7 @@ impl StreamPlace {
             Ok(sent) => sent,
             Err(error) => {
                 let rebuff = rebuff(&error, true).unwrap_or(Rebuff::Failed);
-                return Err(Setback::Retry(rebuff, Some(upload), describe(&error)));
+                return Err(Setback::Retry(rebuff, Some(upload.into()), describe(&error)));
             }
         };
         self.pulse.asked();
@@ -180,7 +184,7 @@ impl StreamPlace {
                 let upload = std::mem::take(&mut sending.upload).rewound();
                 return Err(
                     match rebuff(&error, is_first).or(may_repeat.then_some(Rebuff::Failed)) {
-                        Some(rebuff) => Setback::Retry(rebuff, upload, cause),
+                        Some(rebuff) => Setback::Retry(rebuff, upload.map(Box::new), cause),
                         None => Setback::Final(failed(target, cause)),
                     },
                 );
@@ -194,7 +198,7 @@ impl StreamPlace {
             // The reply has begun while the request still streams, as in two-way gRPC.
             let (mut sending, slot) = (Box::new(sending), self.stream.clone());
             sending.upload.commit();
-            tokio::spawn(async move { (poll_fn(|cx| sending.poll(cx)).await, slot) }).abort_handle()
+            turns::spawn(async move { (poll_fn(|cx| sending.poll(cx)).await, slot) }).abort_handle()
         });
         let receiving =
             |stream| Download::Http2(Receiving { stream, uploading, _slot: self.stream });

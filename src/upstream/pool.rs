@@ -2,6 +2,7 @@
 
 use std::{
     sync::{Arc, Weak},
+    thread::ThreadId,
     time::{Duration, SystemTime},
 };
 
@@ -29,7 +30,10 @@ const SMALLEST_WINDOW: u64 = 65_535;
 /// How many new connections may say GOAWAY before they have served anything.
 const MAX_FIRSTS_TURNED_AWAY: u8 = 4;
 
-pub struct Pool(Mutex<HashMap<(Authority, bool), Arc<Origin>>>);
+pub struct Pool(Mutex<HashMap<Key, Arc<Origin>>>);
+
+/// Whether it is over TLS, and the thread that drives it: waking another would cost every request.
+type Key = (Authority, bool, ThreadId);
 
 #[derive(Default)]
 pub struct Origin {
@@ -137,12 +141,13 @@ impl Pool {
                     std::mem::replace(&mut wanted, Wanted::Http1) != Wanted::Http1
                 }
             };
-            upload = whole.filter(|_| may_retry).ok_or_else(|| failed(target, cause))?;
+            upload = *whole.filter(|_| may_retry).ok_or_else(|| failed(target, cause))?;
         }
     }
 
     fn origin(&self, permit: &Permit<'_>) -> Arc<Origin> {
-        let (mut origins, key) = (self.0.lock(), (permit.target().clone(), permit.tls()));
+        let key = (permit.target().clone(), permit.tls(), std::thread::current().id());
+        let mut origins = self.0.lock();
         if origins.len() >= MAX_ORIGINS && !origins.contains_key(&key) {
             // Requests under way keep their own connections.
             origins.clear();

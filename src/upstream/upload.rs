@@ -14,12 +14,15 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::held::Held;
 use crate::{
+    http::memory::{Backlog, Reserved},
     report::Traffic,
     stop::{Failure, Stop},
 };
 
 /// Up to this much is kept until the reply begins, in case the origin turns the stream away.
 const MAX_REPLAY: usize = 1 << 20;
+/// What can pile up of a body that the origin does not read: an HTTP/2 client's window.
+const BUFFERS: usize = 1 << 20;
 /// How long an HTTP/2 client may go on sending a body that nobody wants.
 const LINGER: Duration = Duration::from_secs(5);
 /// A client that pauses for longer in a refused body gets its reply at once.
@@ -33,6 +36,7 @@ pub type Guard = Box<dyn FnMut(&mut Context<'_>, &[u8]) -> Result<(), Stop> + Se
 pub struct Upload {
     rest: Rest,
     held: Held,
+    reserved: Reserved,
     /// How many pieces of `held` have been passed on.
     passed: usize,
     /// How many bytes of it have not.
@@ -49,6 +53,7 @@ struct Rest {
     traffic: Option<Traffic>,
     guard: Option<Guard>,
     lingers: bool,
+    backlog: Backlog,
 }
 
 impl Drop for Rest {
@@ -69,8 +74,9 @@ pub struct Broken(pub Stop);
 
 impl Upload {
     pub fn new(body: Incoming, traffic: Traffic) -> Self {
+        let backlog = Backlog::new(body.size_hint().exact(), BUFFERS);
         let body = Some(body).filter(|body| !body.is_end_stream());
-        let rest = Rest { body, traffic: Some(traffic), guard: None, lingers: false };
+        let rest = Rest { body, traffic: Some(traffic), guard: None, lingers: false, backlog };
         Self { rest, ..Self::default() }
     }
 
@@ -101,6 +107,9 @@ impl Upload {
             if let Some(piece) = poll_fn(|cx| self.poll_piece(cx)).await? {
                 self.waiting += piece.len();
                 self.held.push(piece);
+                self.reserved
+                    .grow_to(self.held.len())
+                    .map_err(|full| Failure::TenantAtLimit.because(full))?;
             }
         }
         Ok(self.held.len() <= limit)
@@ -131,13 +140,14 @@ impl Upload {
 
     /// The client's next bytes, if what came had any.
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Stop>> {
-        let Rest { body: Some(body), traffic: Some(traffic), guard, .. } = &mut self.rest else {
+        let Rest { body: Some(body), traffic: Some(traffic), guard, backlog, .. } = &mut self.rest
+        else {
             return Poll::Ready(Ok(None));
         };
         let mut check = |cx: &mut Context<'_>, piece: &[u8]| {
             guard.as_mut().map_or(Ok(()), |guard| guard(cx, piece))
         };
-        let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
+        let Poll::Ready(frame) = backlog.note(Pin::new(&mut *body).poll_frame(cx)) else {
             check(cx, &[])?;
             return Poll::Pending;
         };
@@ -146,14 +156,14 @@ impl Upload {
                 traffic.add(piece.len());
                 check(cx, &piece)?;
                 if body.is_end_stream() {
-                    self.rest.body = None;
+                    (self.rest.body, self.rest.backlog) = Default::default();
                 }
                 Poll::Ready(Ok(Some(piece).filter(|piece| !piece.is_empty())))
             }
             last => {
                 self.trailers =
                     last.and_then(|frame| frame.err()?.into_trailers().ok()).map(Box::new);
-                self.rest.body = None;
+                (self.rest.body, self.rest.backlog) = Default::default();
                 Poll::Ready(Ok(None))
             }
         }
@@ -178,8 +188,12 @@ impl Body for Upload {
             (this.passed, this.waiting) = (this.passed + 1, this.waiting - piece.len());
             return Poll::Ready(Some(Ok(Frame::data(piece))));
         }
-        if this.has_forgotten || this.held.len() > MAX_REPLAY {
-            (this.held, this.has_forgotten) = (Held::default(), true);
+        if this.has_forgotten
+            || this.held.len() > MAX_REPLAY
+            || this.reserved.grow_to(this.held.len()).is_err()
+        {
+            (this.held, this.reserved, this.has_forgotten) =
+                (Held::default(), Reserved::default(), true);
         }
         while !this.is_whole() {
             if let Some(piece) = ready!(this.poll_piece(cx)).map_err(Broken)? {

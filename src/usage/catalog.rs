@@ -108,7 +108,7 @@ mod tests {
     fn every_line_holds_a_price_and_every_maker_has_a_section() {
         let lines = TEXT.lines().filter(|line| !line.starts_with(['#', '=']));
         let read = |line: &str| serde_json::from_str::<Price>(line.rsplit('\t').next().unwrap());
-        assert!(lines.map(|line| read(line).expect(line)).count() > 1000);
+        assert!(Vec::from_iter(lines.map(|line| read(line).expect(line))).len() > 1000);
         for maker in MAKERS.split(' ') {
             let heads = TEXT.lines().filter_map(|line| line.strip_prefix('='));
             assert!(heads.filter_map(|head| head.split([' ', '\t']).next()).any(|it| it == maker));

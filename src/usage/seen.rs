@@ -33,6 +33,8 @@ pub struct Seen {
     is_event_final: bool,
     /// Gemini has said why it stopped.
     pub has_stopped: bool,
+    /// The event that said so has ended. Its counts come after the reason.
+    has_last_counts: bool,
     pub has_begun: bool,
     text: Text,
     /// The Responses API streams text as `delta`, and then repeats it under other keys.
@@ -83,12 +85,12 @@ impl Seen {
     }
 
     pub fn end_event(&mut self) {
-        self.is_event_final = false;
+        (self.is_event_final, self.has_last_counts) = (false, self.has_stopped);
     }
 
     /// Whether the provider's counts are all that there will be. `is_whole` is of the reply.
     pub fn is_final(&self, is_whole: bool) -> bool {
-        self.is_final || (!self.running.is_empty() && (is_whole || self.has_stopped))
+        self.is_final || (!self.running.is_empty() && (is_whole || self.has_last_counts))
     }
 
     /// About how many tokens of output have passed. No piece of a stream is less than one.

@@ -78,7 +78,7 @@ impl Frames {
             coded = &coded[taken..];
             match status {
                 Ok(Status::StreamEnd) => stream.reset(false),
-                Ok(_) if given == PIECE || (taken > 0 && !coded.is_empty()) => {}
+                Ok(_) if given > 0 || taken > 0 => {}
                 _ => return,
             }
         }

@@ -1,6 +1,7 @@
 //! Real agents and clients under `standin run` and `standin agent`, against a mock API that demands the real key.
 //! `.ci/agents` installs them and runs these.
 
+mod budget;
 mod command;
 mod interactive;
 mod own_login;

@@ -3,6 +3,7 @@
 
 mod aws;
 mod forge;
+mod gh;
 mod lfs;
 mod libraries;
 #[cfg(target_os = "linux")]

@@ -5,3 +5,4 @@ mod dockerfile;
 pub mod engine;
 mod image;
 mod kubernetes;
+mod sidecar;

@@ -1,5 +1,6 @@
 //! Drives the real binary against recording mocks on loopback, with made-up keys.
 
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "some of it only Linux needs"))]
 mod harness;
 
 #[cfg(target_os = "linux")]
@@ -16,9 +17,13 @@ mod faults;
 #[cfg(target_os = "linux")]
 mod fleet;
 mod fuzz_seeds;
+mod gateway;
 mod git;
+mod graphql;
 mod http_duties;
+mod joining;
 mod kits;
+mod llm;
 mod manual;
 mod masking;
 mod mcp;
@@ -28,8 +33,8 @@ mod refusals;
 mod released;
 mod reload;
 mod repositories;
-#[cfg(target_os = "linux")]
 mod run;
+mod seatbelt;
 mod see;
 mod serve;
 mod sources;

@@ -385,7 +385,7 @@ async fn another_process_of_the_same_user_cannot_read_the_proxys_memory() {
     let script = r#"sleep 60 & ordinary=$!
         mkfifo log; ./standin serve --listen 127.0.0.1:0 -p openai 2> log & proxy=$!
         exec 3< log; grep -m1 -q listening <&3
-        for pid in $ordinary $proxy; do grep -qs canary /proc/$pid/environ && echo readable || echo closed; kill $pid; done"#;
+        for pid in $ordinary $proxy; do head -c1 /proc/$pid/environ >/dev/null 2>&1 && echo readable || echo closed; kill $pid; done"#;
     let scratch = crate::harness::Scratch::new();
     fs::copy(crate::harness::binary(), scratch.path("standin")).unwrap();
     scratch.write("script", script);

@@ -40,19 +40,11 @@ fn show(text: &str) {
         NOTIFYING_TERMINALS.iter().any(|name| term.contains(name) || program.contains(name));
     // Other terminals skip the sequence. A bell at least marks their tab, or tmux's window.
     let bell = if notifies { "" } else { "\x07" };
-    let is_sent = term != "dumb" && on_terminal(format!("\x1b]9;standin: {text}\x1b\\{bell}"));
+    let is_sent =
+        term != "dumb" && crate::sandbox::interject(format!("\x1b]9;standin: {text}\x1b\\{bell}"));
     if !(is_sent && notifies) {
         on_desktop(text);
     }
-}
-
-#[cfg(target_os = "linux")]
-use crate::sandbox::linux::interject as on_terminal;
-
-/// The command writes to the terminal itself, so no moment is known to be safe.
-#[cfg(not(target_os = "linux"))]
-fn on_terminal(_: String) -> bool {
-    false
 }
 
 fn on_desktop(text: &str) {

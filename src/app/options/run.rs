@@ -7,12 +7,10 @@ use std::{
 };
 
 use super::{Folder, ProxyOptions};
-#[cfg(target_os = "linux")]
-use crate::sandbox::linux::{Container, Engine};
 use crate::{
     app::{Failure, ports::PortOptions},
     credential::Vault,
-    sandbox::{self, Confinement},
+    sandbox::{self, Confinement, Container, Engine},
     source::Selection,
 };
 
@@ -46,19 +44,20 @@ pub struct RunOptions {
     pub unconfined: bool,
 
     /// Run the command in a container of this image
-    #[cfg(target_os = "linux")]
     #[arg(long, conflicts_with = "unconfined")]
     pub image: Option<OsString>,
 
     /// The container engine [default: the first of podman and docker that is installed]
-    #[cfg(target_os = "linux")]
     #[arg(long, requires = "image")]
     pub engine: Option<Engine>,
 
     /// One more argument for the engine's `run`, such as --engine-arg=--memory=4g
-    #[cfg(target_os = "linux")]
     #[arg(long, value_name = "ARG", requires = "image", allow_hyphen_values = true)]
     pub engine_arg: Vec<OsString>,
+
+    /// standin's own image, which --image needs if the engine is in a virtual machine
+    #[arg(long, value_name = "IMAGE", env = "STANDIN_SIDECAR")]
+    pub sidecar: Option<OsString>,
 
     #[command(flatten)]
     pub ssh: sandbox::ssh::Options,
@@ -74,10 +73,7 @@ pub struct RunOptions {
 
 impl RunOptions {
     pub fn has_image(&self) -> bool {
-        #[cfg(target_os = "linux")]
-        return self.image.is_some();
-        #[cfg(not(target_os = "linux"))]
-        false
+        self.image.is_some()
     }
 
     pub fn check(&self, vault: &Vault) -> Result<(), Failure> {
@@ -93,14 +89,13 @@ impl RunOptions {
         Ok(())
     }
 
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub fn confinement(&self, scratch: &Path) -> Result<Confinement, sandbox::Error> {
-        #[cfg(target_os = "linux")]
         if let Some(image) = &self.image {
             return Ok(Confinement::Container(Container {
                 engine: self.engine.map_or_else(Engine::find, Ok)?,
                 image: image.clone(),
                 engine_arguments: self.engine_arg.clone(),
+                sidecar: self.sidecar.clone(),
                 scratch: scratch.to_owned(),
             }));
         }

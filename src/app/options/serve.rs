@@ -2,6 +2,7 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
+    num::NonZeroUsize,
     path::PathBuf,
     time::Duration,
 };
@@ -55,12 +56,21 @@ pub struct ServeOptions {
     #[arg(long, value_name = "DURATION", env = "STANDIN_DRAIN", default_value = "20s", value_parser = super::duration)]
     pub drain: Duration,
 
+    /// How many threads serve requests [default: 1, or under `gateway` one for each core]
+    #[arg(long, value_name = "N", env = "STANDIN_THREADS", value_parser = threads)]
+    pub threads: Option<NonZeroUsize>,
+
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
     pub proxy: ProxyOptions,
     #[command(flatten)]
     pub folder: Folder,
+}
+
+fn threads(typed: &str) -> Result<NonZeroUsize, &'static str> {
+    let count = typed.trim().parse::<NonZeroUsize>().ok().filter(|count| count.get() <= 256);
+    count.ok_or("write a number from 1 to 256")
 }
 
 fn network(typed: &str) -> Result<IpNet, &'static str> {

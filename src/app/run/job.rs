@@ -15,7 +15,7 @@ use crate::{
     environment::{self, Environment},
     policy::SecretSource,
     sandbox::{
-        Job,
+        Confinement, Job,
         share::Share,
         variables::Variables,
         view::{Copier, Lent, Named, Review, View},
@@ -29,7 +29,7 @@ use crate::{
 pub fn describe(
     args: &RunOptions,
     loaded: &Loaded,
-    share: &Share,
+    (share, confinement): (&Share, &Confinement),
     state: &State,
     tenant: &Arc<Tenant>,
     copies: &Path,
@@ -38,7 +38,9 @@ pub fn describe(
     let host = environment::all();
     let working = std::env::current_dir()
         .map_err(|error| Failure::new(format!("cannot use the working folder: {error}")))?;
-    let mut view = View::resolve(&named_paths(args, loaded, state, &host), working, &host)?;
+    let lacks_mounts = matches!(confinement, Confinement::Seatbelt(_));
+    let named = Named { lacks_mounts, ..named_paths(args, loaded, state, &host) };
+    let mut view = View::resolve(&named, working, &host)?;
     view.bound((&args.files, &loaded.draft.file_access), state.path(), &host)?;
 
     let ours = share.write_variables(policy, vault.placeholders())?;
@@ -110,7 +112,6 @@ fn named_paths(args: &RunOptions, loaded: &Loaded, state: &State, host: &Environ
         read_only: loaded.draft.files.clone(),
         hide: args.hide.clone(),
         show: args.show.clone(),
-        publish: args.ports.publish.iter().map(|publication| publication.sandbox).collect(),
         forward: args.ports.forward.clone(),
         ..Named::default()
     };

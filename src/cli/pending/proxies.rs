@@ -59,7 +59,7 @@ fn call_all(state: &Path, command: impl Fn() -> Command) -> Gathered {
     for (folder, reply) in folders.iter().zip(call_each(&folders, command, PATIENCE)) {
         match reply {
             Ok(Reply::Pending(list)) => gathered.found.extend(list),
-            Ok(Reply::Answered(answered)) => gathered.found.extend(answered),
+            Ok(Reply::Answered(answered)) => gathered.found.extend(answered.map(|it| *it)),
             Ok(_) => {}
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>

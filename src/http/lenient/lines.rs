@@ -64,6 +64,10 @@ impl Follower {
     pub fn answering(&self, has_body: bool) {
         *self.0.lock() = Place::Answering { has_body };
     }
+
+    pub fn is_answering(&self) -> bool {
+        matches!(*self.0.lock(), Place::Answering { .. })
+    }
 }
 
 impl Timer for Follower {

@@ -10,8 +10,9 @@ use async_compression::{
     zstd::DParameter,
 };
 use bytes::{Buf, Bytes};
+use flate2::{Compress, Compression};
 
-use super::Coding;
+use super::{Coding, gzip::Gzip};
 
 pub const PIECE: usize = 32 << 10;
 
@@ -20,7 +21,6 @@ pub struct Decoder {
     /// It gives nothing of a block until it has all of it.
     works_in_blocks: bool,
     input: Bytes,
-    output: Box<[u8]>,
     /// Streams can follow one another, and an empty body has none.
     is_between_streams: bool,
     consumed: u64,
@@ -44,7 +44,6 @@ impl Decoder {
             codec,
             works_in_blocks: matches!(coding, Coding::Zstd),
             input: Bytes::new(),
-            output: vec![0; PIECE].into(),
             is_between_streams: true,
             consumed: 0,
             consumed_at_pause: 0,
@@ -70,7 +69,9 @@ impl Decoder {
             }
         }
         let mut input = PartialBuffer::new(&self.input[..self.input.len().min(PIECE)]);
-        let mut output = WriteBuffer::new_initialized(&mut self.output);
+        // Not kept, since a stream is silent for most of its life.
+        let mut room = Box::new_uninit_slice(PIECE);
+        let mut output = WriteBuffer::new_uninitialized(&mut room);
         self.is_between_streams = match self.codec.decode(&mut input, &mut output) {
             // zlib calls it an error to have nothing to do. A real one comes again.
             Err(_) if is_starved => false,
@@ -111,24 +112,30 @@ impl Decoder {
     }
 }
 
+/// Each call adds to `coded`.
+pub trait Encode: Send {
+    fn encode(&mut self, plain: &[u8], coded: &mut Vec<u8>) -> io::Result<()>;
+    fn flush(&mut self, coded: &mut Vec<u8>) -> io::Result<()>;
+    fn finish(&mut self, coded: &mut Vec<u8>) -> io::Result<()>;
+}
+
 pub struct Encoder {
-    codec: Box<dyn EncodeV2 + Send>,
-    output: Box<[u8]>,
+    codec: Box<dyn Encode>,
     is_flushed: bool,
 }
 
 impl Encoder {
     pub fn new(coding: Coding) -> Self {
-        let codec: Box<dyn EncodeV2 + Send> = match coding {
-            Coding::Gzip => Box::new(codecs::GzipEncoder::new(Level::Fastest.into())),
-            Coding::Deflate => Box::new(codecs::ZlibEncoder::new(Level::Fastest.into())),
+        let codec: Box<dyn Encode> = match coding {
+            Coding::Gzip => Box::new(Gzip::default()),
+            Coding::Deflate => Box::new(Compress::new(Compression::fast(), true)),
             Coding::Brotli => {
                 let quick = EncoderParams::default().quality(Level::Precise(2)).window_size(18);
-                Box::new(codecs::BrotliEncoder::new(quick))
+                Box::new(Piecewise(codecs::BrotliEncoder::new(quick)))
             }
-            Coding::Zstd => Box::new(codecs::ZstdEncoder::new(1)),
+            Coding::Zstd => Box::new(Piecewise(codecs::ZstdEncoder::new(1))),
         };
-        Self { codec, output: vec![0; PIECE].into(), is_flushed: true }
+        Self { codec, is_flushed: true }
     }
 
     pub fn encode(&mut self, plain: &[u8]) -> io::Result<Bytes> {
@@ -136,10 +143,7 @@ impl Encoder {
             return Ok(Bytes::new());
         }
         self.is_flushed = false;
-        let mut input = PartialBuffer::new(plain);
-        self.until_done(|codec, output| {
-            codec.encode(&mut input, output).map(|()| input.unwritten().is_empty())
-        })
+        gather(|coded| self.codec.encode(plain, coded))
     }
 
     /// Gives what the client needs to decode everything so far.
@@ -147,25 +151,51 @@ impl Encoder {
         if std::mem::replace(&mut self.is_flushed, true) {
             return Ok(Bytes::new());
         }
-        self.until_done(|codec, output| codec.flush(output))
+        gather(|coded| self.codec.flush(coded))
     }
 
     pub fn finish(&mut self) -> io::Result<Bytes> {
-        self.until_done(|codec, output| codec.finish(output))
+        gather(|coded| self.codec.finish(coded))
+    }
+}
+
+fn gather(work: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<Bytes> {
+    let mut coded = Vec::new();
+    work(&mut coded)?;
+    coded.shrink_to_fit();
+    Ok(coded.into())
+}
+
+struct Piecewise<C>(C);
+
+impl<C: EncodeV2 + Send> Encode for Piecewise<C> {
+    fn encode(&mut self, plain: &[u8], coded: &mut Vec<u8>) -> io::Result<()> {
+        let mut input = PartialBuffer::new(plain);
+        until_done(coded, |output| {
+            self.0.encode(&mut input, output).map(|()| input.unwritten().is_empty())
+        })
     }
 
-    fn until_done(
-        &mut self,
-        mut work: impl FnMut(&mut dyn EncodeV2, &mut WriteBuffer<'_>) -> io::Result<bool>,
-    ) -> io::Result<Bytes> {
-        let mut coded = Vec::new();
-        loop {
-            let mut output = WriteBuffer::new_initialized(&mut self.output);
-            let is_done = work(&mut *self.codec, &mut output)?;
-            coded.extend_from_slice(output.written());
-            if is_done {
-                return Ok(coded.into());
-            }
+    fn flush(&mut self, coded: &mut Vec<u8>) -> io::Result<()> {
+        until_done(coded, |output| self.0.flush(output))
+    }
+
+    fn finish(&mut self, coded: &mut Vec<u8>) -> io::Result<()> {
+        until_done(coded, |output| self.0.finish(output))
+    }
+}
+
+fn until_done(
+    coded: &mut Vec<u8>,
+    mut work: impl FnMut(&mut WriteBuffer<'_>) -> io::Result<bool>,
+) -> io::Result<()> {
+    let mut room = Box::new_uninit_slice(PIECE);
+    loop {
+        let mut output = WriteBuffer::new_uninitialized(&mut room);
+        let is_done = work(&mut output)?;
+        coded.extend_from_slice(output.written());
+        if is_done {
+            return Ok(());
         }
     }
 }

@@ -51,7 +51,7 @@ pub fn ask_for_scannable(headers: &mut HeaderMap) {
 }
 
 impl Coding {
-    fn named(name: &str) -> Option<Self> {
+    pub(super) fn named(name: &str) -> Option<Self> {
         let known = [
             ("gzip", Self::Gzip),
             ("x-gzip", Self::Gzip),

@@ -56,7 +56,7 @@ pub fn forge_call(input: &[u8]) -> bool {
         return false;
     };
     let body = BodyStart { bytes: sent.to_vec().into(), is_whole: true, declared: None };
-    if Findings::default().judge(permit.limits(), &request, &body).is_err() {
+    if Findings::default().judge(permit.limits(), &request, &body, &<_>::default()).is_err() {
         return false;
     }
     let path = percent_encoding::percent_decode_str(request.head.uri.path()).decode_utf8_lossy();

@@ -59,7 +59,8 @@ pub fn whole_path(input: &[u8]) -> bool {
         let dialer = dialer.through(|_| Box::new(origins.clone()));
         let audit = Audit::open(AuditTarget::Appended("/dev/null".into()))?;
         let reporter = Reporter::new(audit, Arc::default());
-        let tenant = Tenant::new(Generation::new(policy, vault), reporter.clone(), "".into(), None);
+        let tenant =
+            Tenant::new(Generation::new(policy, vault), reporter.clone(), "".as_ref(), None);
         let proxy = Proxy::new(tenant, Access::default(), Leaves::new(ca()?)?, dialer, None);
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let mut client = TcpStream::connect(listener.local_addr()?).await?;

@@ -46,7 +46,9 @@ pub fn mcp_body(input: &[u8]) -> bool {
     let request =
         Request { head: http::Request::new(()).into_parts().0, tls: true, is_websocket: false };
     let body = BodyStart { bytes: input.to_vec().into(), is_whole: true, declared: None };
-    if input.is_empty() || Findings::default().judge(&[&rule], &request, &body).is_err() {
+    if input.is_empty()
+        || Findings::default().judge(&[&rule], &request, &body, &<_>::default()).is_err()
+    {
         return false;
     }
     fn members<'a>(value: &'a Value, key: &'a str) -> impl Iterator<Item = &'a Value> {

@@ -69,7 +69,7 @@ async fn tunnel(proxy: Arc<Proxy>, mut wire: Wire, mut relay: Relay) {
             return Stop::from(Reason::AuthorityMismatch.because(why)).record(&mut relay.entry);
         }
     }
-    relay.run(&proxy, wire).await;
+    relay.run_unopened(&proxy, wire).await;
 }
 
 /// On the web's ports, the name that the client gives in TLS or HTTP counts before the one it dialled.
@@ -104,8 +104,11 @@ async fn server_name(wire: &mut Wire) -> io::Result<Hello> {
 
 /// Bounds a step of a connection's start, and gives it up when the proxy drains.
 async fn opening<T>(proxy: &Proxy, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let outcome = proxy.draining.run_until_cancelled(timeout(OPENING_TIMEOUT, step)).await;
-    outcome.ok_or(io::ErrorKind::Interrupted)??
+    tokio::select! {
+        biased;
+        outcome = timeout(OPENING_TIMEOUT, step) => outcome?,
+        () = proxy.out_of_patience() => Err(io::ErrorKind::Interrupted.into()),
+    }
 }
 
 /// Serves the TLS or plain HTTP inside a CONNECT.

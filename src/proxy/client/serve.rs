@@ -18,14 +18,17 @@ use hyper::{
     server::conn::{http1, http2},
     service::service_fn,
 };
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::timeout,
 };
 
-use super::admit::{self, Next};
+use super::{
+    admit::{self, Next},
+    hosted::PATIENCE,
+};
 use crate::{
     http::{
         batch::Batched,
@@ -34,6 +37,7 @@ use crate::{
             hpack,
             lines::{Follower, Lines, Stream},
         },
+        turns,
         wire::Wire,
     },
     proxy::{
@@ -41,7 +45,7 @@ use crate::{
         exchange::{self, Reply, Via},
         respond::{Dialect, respond},
     },
-    report::AuditEntry,
+    report::{AuditEntry, Reporter},
     stop::{Failure, Stop},
     upstream::MAX_HEAD,
 };
@@ -52,6 +56,7 @@ pub const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long a client that is still sending gets to read our reply, which a reset would erase.
 const LINGER: Duration = Duration::from_secs(2);
+const LOOK_FOR_REQUESTS: Duration = Duration::from_millis(50);
 const ENCODE_TARGET: &str =
     "have the client send valid HTTP, with spaces and control characters in a URL percent-encoded";
 const MAX_STREAMS: u32 = 256;
@@ -104,14 +109,18 @@ impl Session {
     async fn route(&self, request: Request<Incoming>) -> Response<Reply> {
         let (proxy, is_outer) = (&self.proxy, matches!(self.via, Via::Proxy));
         let (reply, next) = if is_outer
-            && let Err(stop) = proxy.access.check_token(request.headers())
+            && let Err(stop) = (proxy.access.check_token(request.headers()))
+                .and_then(|()| proxy.check_proof(request.headers()))
         {
             let entry = AuditEntry::new(proxy.reporter(), Some((request.method(), request.uri())));
             (Reply::stopped(&stop, entry), None)
         } else if is_outer && request.method() == Method::CONNECT {
             Box::pin(admit::answer(proxy, request)).await
         } else {
-            let (reply, relay) = exchange::exchange(proxy, &self.via, request).await;
+            let (reply, relay) = match &proxy.hosting {
+                None => exchange::exchange(proxy, &self.via, request).await,
+                Some(hosting) => Box::pin(hosting.exchange(proxy, &self.via, request)).await,
+            };
             (reply, relay.map(Next::Relay))
         };
         if next.is_some() {
@@ -145,10 +154,18 @@ pub async fn http1<Io: Stream>(session: &Arc<Session>, io: &mut Io) -> Ending {
     );
     let outcome = match session.proxy.draining.run_until_cancelled(&mut *connection).await {
         Some(outcome) => outcome,
-        None => {
+        None => loop {
+            let was_silent = !follower.is_answering();
+            if session.proxy.hosting.is_some() {
+                match timeout(PATIENCE, &mut *connection).await {
+                    Ok(outcome) => break outcome,
+                    Err(_) if !was_silent || follower.is_answering() => continue,
+                    Err(_) => {}
+                }
+            }
             Pin::new(&mut *connection).graceful_shutdown();
-            (&mut *connection).await
-        }
+            break (&mut *connection).await;
+        },
     };
     let (early_bytes, withheld) = {
         let parts = connection.into_parts();
@@ -165,7 +182,7 @@ pub async fn http1<Io: Stream>(session: &Arc<Session>, io: &mut Io) -> Ending {
         (Err(error), _) if error.is_user() => return Ending::Aborted,
         (Err(_), _) => return Ending::Closed,
     }
-    if !session.proxy.draining.is_cancelled() {
+    if !session.proxy.draining.is_cancelled() || session.proxy.hosting.is_some() {
         linger(io).await;
     }
     Ending::Closed
@@ -178,7 +195,7 @@ pub async fn http2<Io: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
     let service = service_fn(|request| Box::pin(session.clone().answer(request)));
     let (io, batch) = Batched::pair(Frames::new(io));
     // With a window for every stream at once, one stalled upload holds up no other.
-    let mut connection = http2::Builder::new(TokioExecutor::new())
+    let mut connection = http2::Builder::new(turns::Executor)
         .max_concurrent_streams(MAX_STREAMS)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
@@ -190,11 +207,21 @@ pub async fn http2<Io: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
             std::future::pending().await
         }
     };
+    // Some clients give up if a GOAWAY comes before their first request.
+    let is_to_leave = async {
+        session.proxy.draining.cancelled().await;
+        let used = async {
+            while !session.has_requests() {
+                tokio::time::sleep(LOOK_FOR_REQUESTS).await;
+            }
+        };
+        tokio::select! { () = used => {}, () = session.proxy.out_of_patience() => {} }
+    };
     tokio::select! {
         biased;
         _ = batch.drive(&mut connection) => {}
         () = stays_unused => {}
-        () = session.proxy.draining.cancelled() => {
+        () = is_to_leave => {
             if session.has_requests() {
                 Pin::new(&mut connection).graceful_shutdown();
                 let _ = batch.drive(&mut connection).await;
@@ -232,9 +259,9 @@ async fn refuse_head(
 }
 
 /// Answers the first request of a client that may not stay.
-pub async fn turn_away(proxy: Arc<Proxy>, mut wire: Wire, stop: Stop) {
+pub async fn turn_away(reporter: Arc<Reporter>, mut wire: Wire, stop: Stop) {
     let reply =
-        respond(&stop, Dialect::Usual, &mut AuditEntry::new(proxy.reporter(), None)).map(Full::new);
+        respond(&stop, Dialect::Usual, &mut AuditEntry::new(&reporter, None)).map(Full::new);
     let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(reply.clone())));
     let connection =
         http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(&mut wire), service);

@@ -9,9 +9,10 @@ use std::{
 use bytes::Bytes;
 use http::Response;
 use hyper::body::{Body, Frame, SizeHint};
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
-    http::pipeline::Staged,
+    http::{memory::Backlog, pipeline::Staged},
     proxy::respond::{Dialect, respond},
     report::AuditEntry,
     stop::{Failure, Stop},
@@ -32,18 +33,26 @@ impl Default for Content {
     }
 }
 
+#[derive(Default)]
 pub struct Reply {
     content: Content,
     entry: Option<Box<AuditEntry>>,
+    /// Under a gateway, its place among the tenant's streams.
+    place: Option<OwnedSemaphorePermit>,
+    backlog: Backlog,
 }
 
 impl Reply {
     pub fn new(content: Content, entry: Box<AuditEntry>) -> Self {
-        Self { content, entry: Some(entry) }
+        Self { content, entry: Some(entry), ..Self::default() }
     }
 
     pub fn empty() -> Self {
-        Self { content: Content::default(), entry: None }
+        Self::default()
+    }
+
+    pub fn count_as(&mut self, place: OwnedSemaphorePermit, backlog: Backlog) {
+        (self.place, self.backlog) = (Some(place), backlog);
     }
 
     pub fn stopped(stop: &Stop, entry: Box<AuditEntry>) -> Response<Self> {
@@ -72,10 +81,10 @@ impl Body for Reply {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self { content, entry } = self.get_mut();
+        let Self { content, entry, backlog, .. } = self.get_mut();
         let frame = match content {
             Content::Own(text) => (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))),
-            Content::Passed(body) => ready!(Pin::new(body).poll_frame(cx)),
+            Content::Passed(body) => ready!(backlog.note(Pin::new(body).poll_frame(cx))),
             Content::Broken => Some(Err(io::ErrorKind::ConnectionAborted.into())),
         };
         match (&frame, entry) {

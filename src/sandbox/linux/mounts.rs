@@ -20,10 +20,10 @@ use rustix::{
 use super::{
     SHARE,
     layout::{self, Layer},
-    network::RESOLV_CONF,
 };
 use crate::sandbox::{
     error::{Attempt, Error},
+    places::RESOLV_CONF,
     view::{View, Writes, blank_for, make_place},
 };
 

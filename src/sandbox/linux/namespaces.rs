@@ -30,7 +30,6 @@ use super::{
     network::{self, NAMESPACE_RANGE, Network},
     restrictions,
     session::Session,
-    sockets,
     stubs::Stubs,
 };
 use crate::sandbox::{
@@ -41,13 +40,10 @@ use crate::sandbox::{
 
 /// Outside: runs the job, and returns once every process of the sandbox has gone.
 pub async fn run(
-    mut job: Job,
+    job: Job,
     serve: impl FnOnce(Entrances) -> io::Result<()>,
 ) -> Result<Ending, Error> {
     layout::check(&job.view)?;
-    if !restrictions::can_seal_sockets() {
-        job.view.hidden.extend(sockets::bound()?);
-    }
     let place = Place::Host { share: job.share.clone() };
     let session = Session::prepare(job)?;
 

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod calls;
+mod deputy;
 mod doors;
 mod names;
 mod switchboard;
@@ -34,11 +35,8 @@ pub const NAMESPACE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 
 /// In a container, init may not add an address.
 pub const CONTAINER_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(127, 198, 0, 0), 15);
 
-pub const RESOLV_CONF: &str = "nameserver 127.0.0.1\n";
-
 pub struct Network {
-    /// For standin: the proxy's listener, and its end of the line to the switchboard.
-    pub outer_ends: [OwnedFd; 2],
+    outer_ends: [OwnedFd; 2],
     switchboard: Switchboard,
 }
 
@@ -56,17 +54,22 @@ impl Network {
         Ok(Self { outer_ends: [proxy.into(), outer.into()], switchboard })
     }
 
-    /// Closes this side's copies of the outer ends, and serves whatever this thread goes on to start.
-    pub fn serve(self) -> io::Result<()> {
+    /// Serves whatever this thread goes on to start. It gives what is for standin: the proxy's
+    /// listener, and its end of the line to the switchboard.
+    pub fn serve(self, needs_deputy: bool) -> Result<[OwnedFd; 2], Error> {
         let (switchboard, (hand_over, calls)) = (self.switchboard, mpsc::channel());
-        // Started first, so that its own calls are not held, and it alone can listen on port 22.
-        thread::Builder::new().spawn(move || calls.recv().map(|calls| switchboard.run(calls)))?;
+        // Started first, so that its own calls are not held, and it alone keeps its capabilities.
+        let run = move || calls.recv().map(|calls| switchboard.run(calls));
+        thread::Builder::new().spawn(run).to("start the switchboard")?;
         let none = CapabilitySet::empty();
-        set_capabilities(
-            None,
-            CapabilitySets { effective: none, permitted: none, inheritable: none },
-        )?;
-        hand_over.send(Calls::intercept()).map_err(io::Error::other)
+        let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+        set_capabilities(None, sets).to("drop capabilities")?;
+        let calls = match Calls::intercept(needs_deputy) {
+            Err(error) if needs_deputy => return Err(error).to("guard the host's Unix sockets"),
+            calls => calls,
+        };
+        hand_over.send(calls).map_err(io::Error::other).to("start the switchboard")?;
+        Ok(self.outer_ends)
     }
 }
 

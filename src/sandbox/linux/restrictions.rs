@@ -1,6 +1,6 @@
 //! What init gives up, for itself and for every process after it. None of it can be taken back.
 
-use std::{collections::BTreeMap, io};
+use std::io;
 
 use landlock::{
     AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
@@ -11,11 +11,9 @@ use rustix::{
     process::{DumpableBehavior, set_dumpable_behavior},
     thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets},
 };
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
-};
+use seccompiler::SeccompCmpOp;
 
+use super::seccomp;
 use crate::sandbox::error::{Attempt, Error};
 
 /// Gives up the powers that came with the user namespace, with which the mounts could be undone.
@@ -32,8 +30,12 @@ pub fn drop_capabilities() -> io::Result<()> {
     thread::set_capabilities_secure_bits(
         CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
     )?;
-    // Init listens on port 22 for a client that dials it. No program that it starts inherits this.
-    let (none, kept) = (CapabilitySet::empty(), CapabilitySet::NET_BIND_SERVICE);
+    // Init listens on port 22 for a client that dials it. No program that it starts inherits these.
+    let (none, mut kept) = (CapabilitySet::empty(), CapabilitySet::NET_BIND_SERVICE);
+    if !can_seal_sockets() {
+        // Its deputy connects for undumpable programs too, and asks which file a socket is bound to.
+        kept |= CapabilitySet::SYS_PTRACE | CapabilitySet::NET_ADMIN;
+    }
     Ok(thread::set_capabilities(
         None,
         CapabilitySets { effective: kept, permitted: kept, inheritable: none },
@@ -48,7 +50,7 @@ pub fn apply() -> Result<(), Error> {
     if can_seal_sockets() {
         seal_sockets().map_err(io::Error::other).to("apply Landlock")?;
     }
-    filter_system_calls().map_err(io::Error::other).to("filter system calls")
+    filter_system_calls().to("filter system calls")
 }
 
 /// Whether Landlock can refuse a Unix socket that was made outside, as it can from Linux 7.1.
@@ -72,22 +74,16 @@ fn seal_sockets() -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     Ok(())
 }
 
-fn filter_system_calls() -> Result<(), seccompiler::Error> {
-    let first_argument = |comparison, value: i32| {
-        let condition =
-            SeccompCondition::new(0, SeccompCmpArgLen::Dword, comparison, value as u64)?;
-        SeccompRule::new(vec![condition]).map(|rule| vec![rule])
-    };
-    let new_user = SeccompCmpOp::MaskedEq(libc::CLONE_NEWUSER as u64);
-    let makes_user_namespace = first_argument(new_user, libc::CLONE_NEWUSER)?;
-    refuse(
+fn filter_system_calls() -> io::Result<()> {
+    let new_user = (0, SeccompCmpOp::MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER);
+    seccomp::refuse(
         Errno::PERM,
         [
             // From a nested user namespace, a read-only mount can be got around.
-            (libc::SYS_clone, makes_user_namespace.clone()),
-            (libc::SYS_unshare, makes_user_namespace),
+            (libc::SYS_clone, vec![new_user.clone()]),
+            (libc::SYS_unshare, vec![new_user]),
             // The hypervisor's sockets belong to no network namespace.
-            (libc::SYS_socket, first_argument(SeccompCmpOp::Eq, libc::AF_VSOCK)?),
+            (libc::SYS_socket, vec![(0, SeccompCmpOp::Eq, libc::AF_VSOCK)]),
         ],
     )?;
     // The first two would do the above out of a filter's sight, and the rest reach the user's
@@ -99,24 +95,5 @@ fn filter_system_calls() -> Result<(), seccompiler::Error> {
         libc::SYS_keyctl,
         libc::SYS_request_key,
     ];
-    refuse(Errno::NOSYS, absent.map(|call| (call, Vec::new())))
-}
-
-/// The filter also kills a program of another architecture, whose calls have other numbers.
-fn refuse(
-    error: Errno,
-    calls: impl IntoIterator<Item = (i64, Vec<SeccompRule>)>,
-) -> Result<(), seccompiler::Error> {
-    const X32_BIT: i64 = 0x4000_0000;
-    let mut rules = BTreeMap::new();
-    for (call, conditions) in calls {
-        if cfg!(target_arch = "x86_64") {
-            rules.insert(call | X32_BIT, conditions.clone());
-        }
-        rules.insert(call, conditions);
-    }
-    let refusal = SeccompAction::Errno(error.raw_os_error().cast_unsigned());
-    let architecture = std::env::consts::ARCH.try_into()?;
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, architecture)?;
-    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
+    seccomp::refuse(Errno::NOSYS, absent.map(|call| (call, Vec::new())))
 }

@@ -1,4 +1,4 @@
-//! Finds the host's Unix sockets, so that they can be covered where Landlock cannot refuse them.
+//! Finds the host's Unix sockets, to cover them in a container where Landlock cannot refuse them.
 
 use std::{
     ffi::OsStr,

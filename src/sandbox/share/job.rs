@@ -32,7 +32,6 @@ impl Share {
         let (inherits, has_own_mounts) = match confinement {
             #[cfg(target_os = "linux")]
             Confinement::Namespaces => (true, true),
-            #[cfg(target_os = "linux")]
             Confinement::Container(_) => (false, false),
             Confinement::Seatbelt(_) | Confinement::Unconfined(_) => (true, false),
         };

@@ -74,10 +74,14 @@ fn write_config(destinations: &[Destination], folder: &Folder<'_>) -> io::Result
         folder.write("known_hosts", &known, disk::PUBLIC)?,
         folder.seen(SOCKET),
     );
-    // There the sandbox has no network of its own, in which a name could lead to a tunnel.
-    if cfg!(target_os = "macos") {
-        let proxy = folder.0.proxy_url.authority();
-        config += &format!("  ProxyCommand /usr/bin/nc -X connect -x {proxy} %h %p\n");
+    // Only a sandbox with no network of its own has a token, and there no name leads to a tunnel.
+    let proxy = &folder.0.proxy_url;
+    if let Some((port, token)) = proxy.port().zip(proxy.password()) {
+        let script = folder.write("tunnel", include_str!("tunnel.bash"), disk::PUBLIC)?;
+        let script = quoted(&script)?.replace('%', "%%");
+        let token = folder.write("token", token, disk::PUBLIC)?;
+        let token = quoted(&token)?.replace('%', "%%");
+        config += &format!("  ProxyCommand /bin/bash {script} {port} {token} %h %p\n");
     }
     folder.write("config", &config, disk::PUBLIC)
 }

@@ -8,16 +8,20 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
 };
 
 use rustix::{
-    fs::{AtFlags, FileType, Mode, OFlags, mkdirat, openat, renameat, statat, unlinkat},
+    fs::{
+        AtFlags, FileType, Mode, OFlags, mkdirat, openat, readlinkat, renameat, statat, symlinkat,
+        unlinkat,
+    },
     io::Errno,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_FILE, Project};
+use super::{MAX_FILE, Project, Trail};
 use crate::{
     disk,
     sandbox::error::{Attempt, Error},
@@ -29,7 +33,7 @@ const OWNERS_FILE: Mode = Mode::RUSR.union(Mode::WUSR);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PrivateHome {
-    /// The real home folder's path, at which the command sees this one.
+    /// The real home folder's path, at which the command sees this one if there are mounts.
     pub(in crate::sandbox) at: PathBuf,
     pub(in crate::sandbox) folder: PathBuf,
 }
@@ -43,7 +47,10 @@ impl PrivateHome {
     ) -> Result<Self, Error> {
         let folder = state.join("homes").join(project.key()).join(owner);
         disk::private_folder(&folder).to(format!("make the private home {folder:?}"))?;
-        Ok(Self { at, folder })
+        Ok(Self {
+            at,
+            folder: Trail::follow(&std::path::absolute(&folder).to("find the private home")?).end,
+        })
     }
 
     /// An ordinary file's contents.
@@ -66,6 +73,18 @@ impl PrivateHome {
             io::Result::Ok(renameat(rustix::fs::CWD, file.path(), folder, name)?)
         };
         write().to(format!("write {:?} (delete it, and start again)", self.folder.join(relative)))
+    }
+
+    /// Puts a link to the real home folder's own at `relative`, unless a folder there has files.
+    pub fn link(&self, relative: &Path) -> io::Result<()> {
+        let (folder, name) = self.folder_of(relative)?;
+        let target = self.at.join(relative);
+        let found = readlinkat(&folder, name, Vec::new());
+        if found.is_ok_and(|found| found.as_bytes() == target.as_os_str().as_bytes()) {
+            return Ok(());
+        }
+        make_way(folder.as_fd(), name, FileType::Unknown)?;
+        Ok(symlinkat(target, folder, name)?)
     }
 
     /// Removes a file or link, if there is one.

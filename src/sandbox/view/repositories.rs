@@ -7,6 +7,8 @@
 //! - The hooks' folder is a copy that ends with the run.
 //! - `commondir` sends git to another folder for both. Where there is none, a stub that names the
 //!   folder itself holds its place.
+//!
+//! macOS has no mounts, so there all three are read-only.
 
 use std::{
     collections::BTreeSet,
@@ -38,7 +40,7 @@ const WITHOUT_TRACKING: &str = "[branch]\n\tautoSetupMerge = false\n[push]\n\tde
 
 struct Coverer<'a, 'b> {
     copier: &'a mut Copier<'b>,
-    /// Holds the copies of the settings. A container has none.
+    /// Holds the copies of the settings. A container has none, nor has macOS.
     room: Option<PathBuf>,
     covered: BTreeSet<PathBuf>,
     copies: Vec<SettingsCopy>,
@@ -56,17 +58,20 @@ impl Copier<'_> {
             return Ok(None);
         }
         let began = SystemTime::now();
+        let can_copy_settings = !in_container && !self.view.lacks_mounts;
         let project = Project::of(&self.view.working, self.host);
         let own = project.git.as_ref().and_then(|_| git_folder_of(&project.top));
         let git = HostGit::find(self.view, self.host);
         let settings = git.in_force(own.as_deref()).to("read git's settings")?;
         if let Some(home) = self.view.private_home() {
-            let text = identity(&settings) + if in_container { WITHOUT_TRACKING } else { "" };
+            let text = identity(&settings) + if can_copy_settings { "" } else { WITHOUT_TRACKING };
             home.seed(Path::new(".gitconfig"), text.as_bytes())?;
         }
         let mut room = None;
         if !in_container {
             self.show_toolchains(program)?;
+        }
+        if can_copy_settings {
             let folder = self.new_folder()?;
             self.view.boundary.added.insert(SETTINGS_FOLDER.into(), folder.clone());
             room = Some(folder);
@@ -170,6 +175,9 @@ impl Coverer<'_, '_> {
     }
 
     fn cover_settings(&mut self, file: &Path) -> Result<(), Error> {
+        if self.copier.view.lacks_mounts {
+            return self.freeze(file);
+        }
         let Some(real) = self.reach(file) else { return Ok(()) };
         let text = read(&real).unwrap_or_default();
         let at_start = self.copier.write_copy(&real, &text)?;
@@ -201,7 +209,7 @@ impl Coverer<'_, '_> {
         if self.copier.view.working.starts_with(&real) {
             return Ok(());
         }
-        if real.exists() && !(is_untracked && real.is_dir()) {
+        if self.copier.view.lacks_mounts || (real.exists() && !(is_untracked && real.is_dir())) {
             return self.freeze(&real);
         }
         let copy = self.copier.new_folder()?;

@@ -156,7 +156,11 @@ impl View {
             !PLACES.iter().any(|place| name == place)
                 || self.is_sandboxes(&self.follow(value.as_ref()).end)
         });
-        let prefix = home.at.join(PREFIX);
+        let seen_at = if self.lacks_mounts { &home.folder } else { &home.at };
+        if self.lacks_mounts {
+            inherited.insert("HOME".into(), seen_at.into());
+        }
+        let prefix = seen_at.join(PREFIX);
         for (name, folder) in INSTALL_TO {
             inherited.insert(name.into(), prefix.join(folder).into());
         }

@@ -3,21 +3,29 @@
 
 use std::sync::Arc;
 
-use super::{push, shape};
+use super::{graphql, llm, push, shape};
 use crate::{
-    policy::{NameRules, Protocol},
+    policy::{NameRules, Protocol, Wording},
     source::{Place, Problem, Problems},
 };
 
 pub struct Keys {
     pub mcp: Option<shape::Names>,
+    pub graphql: Option<shape::graphql::Operations>,
     pub push: Option<shape::forge::Push>,
+    pub llm: Option<shape::llm::Llm>,
 }
 
 /// Takes the keys out of either kind of entry, and gives their rules.
 macro_rules! read {
     ($entry:ident, $place:expr, $found:expr) => {
-        inspected::Keys { mcp: $entry.mcp, push: $entry.push }.read($place, $found)
+        inspected::Keys {
+            mcp: $entry.mcp,
+            graphql: $entry.graphql,
+            push: $entry.push,
+            llm: $entry.llm,
+        }
+        .read($place, $found)
     };
 }
 pub(super) use read;
@@ -26,9 +34,17 @@ impl Keys {
     pub fn read(self, entry: &Place, found: &mut Problems) -> Vec<Arc<NameRules>> {
         let read = [
             self.mcp.map(|names| name_rules(Protocol::Mcp, names, entry)),
+            self.graphql.map(|written| {
+                let (names, terms) = graphql::read(written, entry, found);
+                let mut rules = name_rules(Protocol::GraphQl, names, entry)?;
+                Arc::make_mut(&mut rules).terms = terms;
+                Ok(rules)
+            }),
             self.push.map(|refs| push::read(refs, entry)),
         ];
-        read.into_iter().flatten().filter_map(|rules| found.keep(rules)).collect()
+        let of_llm = self.llm.into_iter().flat_map(llm::lists);
+        let of_llm = of_llm.map(|(protocol, names)| name_rules(protocol, names, entry));
+        read.into_iter().flatten().chain(of_llm).filter_map(|rules| found.keep(rules)).collect()
     }
 }
 
@@ -37,8 +53,10 @@ fn name_rules(
     names: shape::Names,
     entry: &Place,
 ) -> Result<Arc<NameRules>, Problem> {
-    let (place, noun) = (entry.key(protocol.wording().key), protocol.wording().noun);
-    if names.allow.is_empty() && names.ask.is_empty() {
+    let Wording { key, noun, .. } = protocol.wording();
+    let place = key.split('.').fold(entry.clone(), |place, key| place.key(key));
+    // A model is of use with none of its provider's tools.
+    if names.allow.is_empty() && names.ask.is_empty() && protocol != Protocol::ProviderTool {
         return Err(place.error(format!(
             "this would refuse every {noun}: add `allow: [\"*\"]`, or list the {noun}s to allow"
         )));

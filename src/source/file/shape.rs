@@ -2,7 +2,9 @@
 
 pub mod access;
 pub mod agent;
+pub mod client;
 pub mod forge;
+pub mod graphql;
 pub mod llm;
 pub mod login;
 pub mod price;
@@ -26,6 +28,8 @@ use crate::policy::{Foreign, OAuthGrant};
 pub struct File {
     /// The version of this format, which is 1.
     pub version: Option<Text>,
+    /// Makes the file a tenant of `standin gateway`: the clients that it serves under this policy.
+    pub clients: Option<Vec<Unread<client::Client>>>,
     /// Built-in policies by name, and files by their path from this one.
     pub include: Option<Vec<String>>,
     /// What may pass. A host with no port means ports 443 and 80.
@@ -42,6 +46,9 @@ pub struct File {
     pub files: Option<access::Files>,
     /// Secrets, and where each may be sent.
     pub credentials: Option<Vec<Unread<Credential>>>,
+    /// The most that model calls may use.
+    #[serde(deserialize_with = "present")]
+    pub budget: Option<llm::Budget>,
     /// The prices of models, by names in which `*` is any run of characters. They stand before the
     /// built-in ones.
     pub prices: Option<BTreeMap<String, Unread<price::Entry>>>,
@@ -74,6 +81,9 @@ pub struct RuleEntry {
     /// Which MCP tools may be called.
     #[serde(default, deserialize_with = "present")]
     pub mcp: Option<Names>,
+    /// Which GraphQL operations may run.
+    #[serde(default, deserialize_with = "present")]
+    pub graphql: Option<graphql::Operations>,
     /// Which git refs may be pushed.
     #[serde(default, deserialize_with = "present")]
     pub push: Option<forge::Push>,
@@ -191,6 +201,9 @@ pub struct Inject {
     /// Which MCP tools may be called.
     #[serde(default, deserialize_with = "present")]
     pub mcp: Option<Names>,
+    /// Which GraphQL operations may run.
+    #[serde(default, deserialize_with = "present")]
+    pub graphql: Option<graphql::Operations>,
     /// Which git refs may be pushed.
     #[serde(default, deserialize_with = "present")]
     pub push: Option<forge::Push>,

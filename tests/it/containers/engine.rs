@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::run::machine::{Machine, Running, User, eventually, ran};
 
 pub const BUSYBOX: &str = "localhost/busybox";
+pub const SIDECAR: &str = "localhost/sidecar";
 pub const PROXY_PASSWORD: &str = "proxy-password";
 
 /// The address at which containers reach the tests' own network.
@@ -132,11 +133,16 @@ pub fn import(machine: &Machine, name: &str, programs: &[&str]) {
         "set -e; cd \"$(mktemp -d ../../image.XXXX)\"; chmod 755 .; mkdir bin; mkdir -m 1777 tmp
          cp /bin/busybox bin; for applet in $(busybox --list); do ln -s busybox bin/$applet || true; done
          for program in {programs}; do
-             cp --parents -L $program $(ldd $program | grep -o '/[^ ]*') .
+             cp --parents -L $program $(ldd $program | grep -o '/[^ ]*') .; ln -sf $program bin
          done
          tar -c --owner 0 --group 0 . | $ENGINE import --change 'ENV PATH=/usr/bin:/bin' - {name}"
     );
     machine.bare(&script).success();
+}
+
+/// Makes an image that stands in for standin's own.
+pub fn import_standin(machine: &Machine, name: &str) {
+    import(machine, name, &["$(command -v standin)"]);
 }
 
 /// Gives Docker's client, and Podman if the machine has it, every proxy setting that they pass on.

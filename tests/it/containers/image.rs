@@ -8,7 +8,9 @@ use std::{
 
 use rustix::process::Signal;
 
-use super::engine::{BUSYBOX, Engine, Kind, PROXY_PASSWORD, import, set_proxies};
+use super::engine::{
+    BUSYBOX, Engine, Kind, PROXY_PASSWORD, SIDECAR, import, import_standin, set_proxies,
+};
 use crate::run::{
     boundary::{BOTH, git::make_repository},
     files::keep_secret_in,
@@ -17,18 +19,27 @@ use crate::run::{
     upstream::Upstream,
 };
 
-/// Runs the test on Podman and on Docker, each as root's and rootless. It gets `run`'s flags.
+/// Runs the test on Podman and on Docker, each as root's and rootless, and also as with an engine
+/// in a virtual machine. It gets `run`'s flags.
 fn on_each_engine(test: impl Fn(&Machine, &[&str])) {
-    for (kind, client) in [
-        (Kind::Docker, "docker"),
-        (Kind::RootlessDocker, "docker"),
-        (Kind::Podman(User::Root), "podman"),
-        (Kind::Podman(User::Ordinary), "podman"),
-        (Kind::PodmanAsDocker, "docker"),
+    let (direct, apart): (&[&str], &[&str]) = (&[], &["--sidecar", SIDECAR]);
+    for (kind, client, way) in [
+        (Kind::Docker, "docker", apart),
+        (Kind::Podman(User::Ordinary), "podman", apart),
+        (Kind::Docker, "docker", direct),
+        (Kind::RootlessDocker, "docker", direct),
+        (Kind::Podman(User::Root), "podman", direct),
+        (Kind::Podman(User::Ordinary), "podman", direct),
+        (Kind::PodmanAsDocker, "docker", direct),
     ] {
         let Engine { machine, .. } = &Engine::start(kind);
-        test(machine, &["--image", BUSYBOX, "--engine", client]);
-        eventually("no container is left", || machine.bare("$ENGINE ps -aq").success().is_empty());
+        if way == apart {
+            println!("with a sidecar");
+            import_standin(machine, SIDECAR);
+        }
+        test(machine, &[&["--image", BUSYBOX, "--engine", client], way].concat());
+        let left = || machine.bare("$ENGINE ps -aq; $ENGINE volume ls -q").success();
+        eventually("no container or volume is left", || left().is_empty());
     }
 }
 
@@ -217,8 +228,14 @@ fn a_dotenv_file_shows_the_placeholder_and_a_replaced_hidden_file_stops_the_run(
 #[test]
 #[ignore = "needs Podman and Docker: run .ci/containers"]
 fn a_worktree_has_its_git_folder_and_a_private_home_and_nothing_can_be_planted() {
-    for (kind, client) in [(Kind::Podman(User::Ordinary), "podman"), (Kind::Docker, "docker")] {
+    let with_sidecar = format!("docker --sidecar {SIDECAR}");
+    for (kind, client) in [
+        (Kind::Docker, &*with_sidecar),
+        (Kind::Docker, "docker"),
+        (Kind::Podman(User::Ordinary), "podman"),
+    ] {
         let Engine { machine, .. } = &Engine::start(kind);
+        import_standin(machine, SIDECAR);
         import(machine, "localhost/git", &["/usr/bin/git", "/usr/bin/git-receive-pack"]);
         make_repository(machine);
         let run = |folder: &str, script: &str| {

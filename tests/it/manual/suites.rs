@@ -5,9 +5,6 @@ use std::{collections::BTreeSet, fs, path::Path, process::Command};
 use super::{ROOT, files, pages};
 use crate::run::machine::ran;
 
-/// The one suite that `.ci/run` leaves out, for its length.
-const LONG_SUITE: &str = "faults";
-
 /// This binary's tests, as it chooses them for these arguments.
 fn listed(arguments: &[&str]) -> BTreeSet<String> {
     let list = ran(Command::new(std::env::current_exe().unwrap()).arg("--list").args(arguments));
@@ -35,11 +32,12 @@ fn run_by(suite: &str) -> BTreeSet<String> {
     words(call).filter(|word| word.contains("::")).flat_map(matching).collect()
 }
 
-/// The ignored tests that `.ci/run` leaves unrun.
+/// The ignored tests that neither `.ci/run` nor `.ci/long` runs.
 fn left_out() -> BTreeSet<String> {
-    let script = script("run");
-    let (suites, _) = script.split_once("for suite in").unwrap().1.split_once(';').unwrap();
-    &listed(&["--ignored"]) - &suites.split_whitespace().flat_map(run_by).collect()
+    let scripts = ["run", "long"].map(script);
+    let lists = scripts.iter().map(|it| it.split_once("for suite in").unwrap().1);
+    let suites = lists.flat_map(|list| list.split_once(';').unwrap().0.split_whitespace());
+    &listed(&["--ignored"]) - &suites.flat_map(run_by).collect()
 }
 
 fn product_code() -> String {
@@ -53,8 +51,8 @@ fn last_part(path: &str) -> &str {
 
 #[test]
 fn every_ignored_test_belongs_to_a_suite() {
-    let strays = &left_out() - &run_by(LONG_SUITE);
-    assert!(strays.is_empty(), "no suite of .ci/run has a filter for {strays:#?}");
+    let strays = left_out();
+    assert!(strays.is_empty(), "no suite of .ci/run or .ci/long has a filter for {strays:#?}");
     assert!(!product_code().contains("#[ignore"), "no suite runs an ignored unit test");
 }
 
@@ -80,7 +78,7 @@ fn every_test_that_the_docs_name_exists_and_is_run_by_ci() {
             named += 1;
             if !run.contains(name) {
                 let exists = all.iter().any(|path| last_part(path) == name);
-                let fault = if exists { "is not run by .ci/run" } else { "is no test" };
+                let fault = if exists { "is run by no suite" } else { "is no test" };
                 faults.push(format!("{}: {name} {fault}", page.display()));
             }
         }

@@ -116,7 +116,9 @@ fn a_policys_files_block_does_the_same_and_shows_what_it_names() {
     let script = "cat ~/.coder/skills/*; ls ~/.coder; touch made ~/.coder/own";
     assert_eq!(machine.confined(&[], script).success(), "one\ntwo\nskills\n");
     machine.assert_out_of_reach(&[], "touch ~/.coder/skills/three");
-    machine.confined(&["--unconfined"], "echo ran").assert_refused("enforced only on Linux");
+    machine
+        .confined(&["--unconfined"], "echo ran")
+        .assert_refused("not enforced under --unconfined");
 }
 
 #[test]

@@ -3,10 +3,6 @@
 
 use std::{
     net::{TcpListener, UdpSocket},
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixDatagram, UnixListener},
-    },
     thread,
 };
 
@@ -14,22 +10,12 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::machine::{KEY, Machine, Running, as_both_users};
 
-fn connect(family: &str, kind: &str, address: &str) -> String {
+pub fn connect(family: &str, kind: &str, address: &str) -> String {
     format!("python3 -c 'from socket import *; socket({family}, {kind}).connect({address})'")
 }
 
-fn connect_unix(path: &str) -> String {
-    connect("AF_UNIX", "SOCK_STREAM", &format!("\"{path}\""))
-}
-
-fn listen_at(machine: &Machine, relative: &str) -> UnixListener {
-    let listener = UnixListener::bind(machine.path(relative)).unwrap();
-    machine.give(&machine.path(relative));
-    listener
-}
-
 /// Runs `test` on what looks like a kernel whose system call fails in this way.
-fn where_call_fails(call: i64, errno: i32, test: impl FnOnce() + Send) {
+pub fn where_call_fails(call: i64, errno: i32, test: impl FnOnce() + Send) {
     let (failure, architecture) = (SeccompAction::Errno(errno as u32), std::env::consts::ARCH);
     let rules = [(call, Vec::new())].into();
     let filter =
@@ -79,59 +65,6 @@ print(*map(gethostbyname, [\"data.leak.invalid\", \"app.localhost\", \"localhost
     as_both_users(|machine| {
         assert_eq!(machine.confined(&[], script).success(), "198.18.0.1 127.0.0.1 127.0.0.1\n");
     });
-}
-
-#[test]
-fn the_hosts_unix_sockets_are_out_of_reach() {
-    as_both_users(|machine| {
-        // In /tmp as tmux's and ssh-agent's are, in the home folder, and in the working folder.
-        for path in ["../../agent.sock", "../engine.sock", "project.sock"] {
-            let _server = listen_at(&machine, path);
-            machine.assert_out_of_reach(&[], &connect_unix(path));
-        }
-        let _server = UnixDatagram::bind(machine.path("log.sock")).unwrap();
-        machine.give(&machine.path("log.sock"));
-        machine.assert_out_of_reach(&[], &connect("AF_UNIX", "SOCK_DGRAM", "\"log.sock\""));
-
-        let name = machine.path("bus").display().to_string();
-        let _server =
-            UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
-        machine.assert_out_of_reach(&[], &connect_unix(&format!("\\0{name}")));
-    });
-}
-
-#[test]
-fn a_socket_opened_later_is_out_of_reach_or_standin_says_that_it_is_not() {
-    as_both_users(|machine| {
-        let script = format!("echo ready; read _; {} || echo stopped", connect_unix("late.sock"));
-        let mut run = Running::start(&mut machine.standin_run(&[], &["sh", "-c", &script]));
-        assert_eq!(run.line(), "ready");
-        let _server = listen_at(&machine, "late.sock");
-        run.proceed();
-        let warned = machine.confined(&[], "true").stderr.contains("cannot refuse Unix sockets");
-        assert_eq!(run.line() == "stopped", !warned);
-        machine.bare(&connect_unix("late.sock")).success();
-    });
-}
-
-#[test]
-fn without_landlock_sockets_are_covered_and_the_gap_is_named() {
-    where_call_fails(libc::SYS_landlock_create_ruleset, libc::ENOSYS, || {
-        as_both_users(|machine| {
-            let _server = listen_at(&machine, "../engine.sock");
-            machine.assert_out_of_reach(&[], &connect_unix("../engine.sock"));
-            assert!(machine.confined(&[], "true").stderr.contains("cannot refuse Unix sockets"));
-        });
-    });
-}
-
-#[test]
-fn the_sandboxs_own_sockets_work() {
-    let script = "python3 -c 'from socket import *
-for family, address in (AF_UNIX, \"own.sock\"), (AF_INET, (\"127.0.0.1\", 8000)):
-    server = create_server(address, family=family)
-    socket(family).connect(address)'";
-    as_both_users(|machine| _ = machine.confined(&[], script).success());
 }
 
 #[test]

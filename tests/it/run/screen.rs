@@ -8,12 +8,23 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    pty::{self, OpenptFlags},
+    fs::{Mode, OFlags},
+    pty,
     termios::{self, Winsize},
 };
 
 use super::machine::{Machine, eventually};
 use crate::harness::PATIENCE;
+
+#[cfg(target_os = "linux")]
+const TAKE_TERMINAL: &[&str] = &["setsid", "--ctty"];
+#[cfg(not(target_os = "linux"))]
+const TAKE_TERMINAL: &[&str] = &[
+    "python3",
+    "-c",
+    "import fcntl, os, signal, sys, termios; os.setsid(); fcntl.ioctl(0, termios.TIOCSCTTY)\n\
+     signal.signal(signal.SIGPIPE, signal.SIG_DFL); os.execvp(sys.argv[1], sys.argv[1:])",
+];
 
 pub struct Screen {
     terminal: File,
@@ -24,13 +35,14 @@ pub struct Screen {
 impl Screen {
     /// In the shell, `$run` stands for `standin run FLAGS --`.
     pub fn open(machine: &Machine, flags: &str) -> Self {
-        let open = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let terminal = File::from(pty::openpt(open).unwrap());
-        pty::unlockpt(&terminal).unwrap();
-        let inner = pty::ioctl_tiocgptpeer(&terminal, open).unwrap();
+        let open = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let terminal = File::from(rustix::fs::open("/dev/ptmx", open, Mode::empty()).unwrap());
+        pty::grantpt(&terminal).and_then(|()| pty::unlockpt(&terminal)).unwrap();
+        let name = pty::ptsname(&terminal, Vec::new()).unwrap();
+        let inner = rustix::fs::open(name, open, Mode::empty()).unwrap();
 
         // `-b` reports a job as soon as it stops.
-        let words = ["setsid", "--ctty", "bash", "--norc", "--noediting", "-ib"];
+        let words = [TAKE_TERMINAL, &["bash", "--norc", "--noediting", "-ib"]].concat();
         let mut shell = machine.command(&words);
         shell
             .env("PS1", "outside> ")

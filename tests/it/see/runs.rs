@@ -8,7 +8,7 @@ use std::{
 use serde_json::json;
 
 use super::{RUN, STATE, audit_line, objects};
-use crate::harness::{Ran, Scratch, eventually};
+use crate::harness::Scratch;
 
 /// Lays out a run's folder, and gives it open.
 fn past_run(scratch: &Scratch, id: &str, status: Option<u8>, days_ago: u64) -> File {
@@ -58,6 +58,8 @@ async fn runs_are_listed_newest_first_and_clean_spares_the_recent_and_the_runnin
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_real_run_is_listed_answered_and_drafted_from() {
+    use crate::harness::{Ran, eventually};
+
     let scratch = Scratch::new();
     scratch.write("policy.yaml", "ask: [forge.example]");
     let project =

@@ -9,10 +9,15 @@ use http::HeaderMap;
 use hyper::body::Frame;
 
 use super::{Coding, Frames, Pipeline};
-use crate::http::pipeline::codec::{Decoder, PIECE};
+use crate::http::{
+    memory::Reserved,
+    pipeline::codec::{Decoder, PIECE},
+};
 
 /// What a step counts for even if it gives nothing, since it may have read a whole piece.
 const LEAST_WORK: usize = PIECE / 8;
+/// About what a decoder and an encoder take beside the window.
+const TABLES: usize = 256 << 10;
 
 pub type Steps = BoxStream<'static, io::Result<Step>>;
 
@@ -54,6 +59,9 @@ struct Stepper {
     staged: Bytes,
     trailers: Option<HeaderMap>,
     work_since_yield: usize,
+    /// How much of what it has decoded the decoder may keep.
+    window: u64,
+    reserved: Reserved,
 }
 
 pub fn of(coding: Coding, frames: Frames, stages: Pipeline) -> Steps {
@@ -66,6 +74,12 @@ pub fn of(coding: Coding, frames: Frames, stages: Pipeline) -> Steps {
         staged: Bytes::new(),
         trailers: None,
         work_since_yield: 0,
+        window: match coding {
+            Coding::Gzip | Coding::Deflate => 32 << 10,
+            Coding::Brotli => 16 << 20,
+            Coding::Zstd => 8 << 20,
+        },
+        reserved: Reserved::default(),
     });
     let steps = stream::try_unfold(stepper, async |mut stepper| {
         Ok(stepper.next().await?.map(|step| (step, stepper)))
@@ -102,6 +116,8 @@ impl Stepper {
                         return Ok(Some(Step::Pause(mark)));
                     };
                     self.decoded += piece.len() as u64;
+                    let held = TABLES + self.decoded.min(self.window) as usize;
+                    self.reserved.grow_to(held).map_err(io::Error::other)?;
                     self.staged = self.stages.push(piece)?;
                 }
                 Phase::Ending => {

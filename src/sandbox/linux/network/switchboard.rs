@@ -18,7 +18,7 @@ use rustix::{
 };
 
 use super::{
-    calls::{self, Calls, Outcome},
+    calls::Calls,
     doors::{self, Doors},
     names::Names,
 };
@@ -26,7 +26,7 @@ use crate::{
     policy::{Authority, Host},
     sandbox::{
         line::{Call, Event, Request},
-        linux::{channel::Channel, dns},
+        linux::{channel::Channel, dns, seccomp::Outcome},
     },
 };
 
@@ -55,12 +55,12 @@ impl Switchboard {
         if let Err(error) = &calls {
             self.line.send(&Event::Deaf { cause: error.to_string() }, &[])?;
         }
-        let calls = calls.ok();
+        let mut calls = calls.ok();
         loop {
             for source in self.wait(calls.as_ref())? {
-                match (source, &calls) {
+                match (source, calls.as_mut()) {
                     (Source::Door(at), _) => self.pass_out(at)?,
-                    (Source::Line, _) => self.obey(calls.as_ref())?,
+                    (Source::Line, calls) => self.obey(calls)?,
                     (Source::Resolver, _) => self.resolve(),
                     (Source::Calls, Some(calls)) => self.take_call(calls)?,
                     (Source::Calls, None) => {}
@@ -103,7 +103,7 @@ impl Switchboard {
         let _ = reply.map(|reply| self.resolver.send_to(&reply, client));
     }
 
-    fn take_call(&mut self, calls: &Calls) -> io::Result<()> {
+    fn take_call(&mut self, calls: &mut Calls) -> io::Result<()> {
         let is_own = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
         let Some(call) = calls.next(|ip| self.names.covers(ip) || !is_own(ip)) else {
             return Ok(());
@@ -118,16 +118,17 @@ impl Switchboard {
         self.line.send(&Event::Dialling { call, target }, &[])
     }
 
-    fn obey(&mut self, calls: Option<&Calls>) -> io::Result<()> {
+    fn obey(&mut self, calls: Option<&mut Calls>) -> io::Result<()> {
         let (request, mut carried): (_, Vec<OwnedFd>) = self.line.receive()?;
         match request {
             Request::Answer { call, target, is_expected } => {
-                let outcome = is_expected.then(|| self.put_through(&call, &target));
+                let Some(calls) = calls else { return Ok(()) };
+                let outcome = is_expected.then(|| self.put_through(calls, &call, &target));
                 if let Some(Err(_)) = outcome {
                     self.line.send(&Event::Missed { target }, &[])?;
                 }
                 let outcome = outcome.and_then(Result::ok).unwrap_or_else(|| self.refusal(&call));
-                calls.inspect(|calls| calls.answer(call.id, outcome));
+                calls.answer(call.id, outcome);
             }
             Request::Forward(port) => {
                 let failure = self.doors.forward(port).err().map(|error| error.to_string());
@@ -149,18 +150,18 @@ impl Switchboard {
         Outcome::Return(Err(if is_by_name { Errno::CONNREFUSED } else { Errno::NETUNREACH }))
     }
 
-    fn put_through(&mut self, call: &Call, target: &str) -> io::Result<Outcome> {
+    fn put_through(&mut self, calls: &Calls, call: &Call, target: &str) -> io::Result<Outcome> {
         if self.names.covers(call.to.ip()) && self.doors.await_client(call.to, target).is_ok() {
             return Ok(Outcome::Proceed);
         }
         // The address is not one of ours, or a server in the sandbox has that port on every
         // address. So connect the client's socket for it, to a door elsewhere.
-        let socket = calls::socket_of(call)?;
+        let socket = calls.socket_of(call)?;
         let mut door = self.doors.await_client((Ipv4Addr::LOCALHOST, 0).into(), target)?;
         if sockopt::socket_domain(&socket)? == AddressFamily::INET6 {
             door.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into());
         }
-        Ok(Outcome::Return(rustix::net::connect(&socket, &door)))
+        Ok(Outcome::Return(rustix::net::connect(&socket, &door).map(|()| 0)))
     }
 
     fn pass_out(&mut self, at: SocketAddr) -> io::Result<()> {

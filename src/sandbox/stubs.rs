@@ -14,7 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::sandbox::view::{View, blank_for};
+use super::view::{View, blank_for};
 
 const FOLDER_MODE: u32 = 0o1700;
 const FILE_MODE: u32 = 0o1600;

@@ -2,36 +2,23 @@
 //! stops when it stops, and ends as it ends.
 
 use std::{
-    collections::BTreeMap,
     io::{self, IsTerminal},
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, mpsc::Sender},
-    thread,
-    time::Duration,
+    sync::Arc,
 };
 
 use rustix::process::{self, Signal};
-use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::mpsc::Receiver;
 
 use super::{
-    advice,
-    channel::{Channel, InitOrders, Order, Place, Report},
+    Ending, Entrances, GRACE, Job,
+    channel::{Channel, Incoming, InitOrders, Order, Outgoing, Place, Report, pump},
+    error::{Attempt, Error},
+    line::Line,
+    ports::PAUSE,
+    signals::{self, Disposition, FORWARDED, Signals},
     terminal::Terminal,
-    watch::Watch,
 };
-use crate::{
-    sandbox::{
-        Ending, Entrances, GRACE, Job,
-        error::{Attempt, Error},
-        line::Line,
-        signals::{self, Disposition, FORWARDED, Signals},
-    },
-    terminal::Printable,
-};
-
-/// Keeps a failure that would recur at once from taking a whole core.
-const PAUSE: Duration = Duration::from_millis(50);
+use crate::terminal::Printable;
 
 pub struct Session {
     job: Job,
@@ -63,7 +50,7 @@ impl Session {
         serve: impl FnOnce(Entrances) -> io::Result<()>,
     ) -> Result<Ending, Error> {
         let in_container = matches!(place, Place::Container);
-        let watch = in_container.then(|| self.watch_container()).transpose()?.flatten();
+        let has_network = !matches!(place, Place::Seatbelt);
         self.send_plan(&channel, place).to("instruct the sandbox")?;
         let mut link = Link::open(channel).to("listen to the sandbox")?;
         let first_report = tokio::select! {
@@ -71,19 +58,13 @@ impl Session {
             ending = self.interrupted() => return Ok(ending),
         };
         let mut descriptors = match first_report {
-            (Report::Ready { all_sockets_sealed }, descriptors) => {
-                if !all_sockets_sealed && !in_container {
-                    tracing::warn!(
-                        "this kernel cannot refuse Unix sockets (Linux 7.1 can): one that \
-                         the host opens from now on, outside /run and /tmp, is in the command's reach"
-                    );
-                }
-                descriptors.into_iter()
-            }
-            (Report::Unconfinable { cause }, _) => {
+            (Report::Ready, descriptors) => descriptors.into_iter(),
+            #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+            (Report::Unconfinable { cause, is_forbidden }, _) => {
                 let advice = match in_container {
-                    true => "Check any --engine-arg, and the engine's own settings.".to_owned(),
-                    false => advice::for_this_machine(),
+                    #[cfg(target_os = "linux")]
+                    false => super::linux::advice::for_this_machine(is_forbidden),
+                    _ => "Check any --engine-arg, and the engine's own settings.".to_owned(),
                 };
                 return Err(Error::Unconfinable { cause: Printable(&cause).to_string(), advice });
             }
@@ -93,29 +74,20 @@ impl Session {
             _ => return Err(out_of_turn()),
         };
 
-        let proxy = descriptors.next().ok_or_else(out_of_turn)?.into();
-        let line = Channel::new(descriptors.next().ok_or_else(out_of_turn)?.into());
-        let (requests, events) = pump(Arc::new(line)).to("listen to the switchboard")?;
-        serve(Entrances { proxy, line: Some(Line { requests, events }) }).to("start the proxy")?;
+        let mut entrances = Entrances::default();
+        if has_network {
+            entrances.proxy.push(descriptors.next().ok_or_else(out_of_turn)?.into());
+            let line = Channel::new(descriptors.next().ok_or_else(out_of_turn)?.into());
+            let (requests, events) = pump(Arc::new(line)).to("listen to the switchboard")?;
+            entrances.line = Some(Line { requests, events });
+        }
+        serve(entrances).to("start the proxy")?;
         let terminal =
             descriptors.next().map(Terminal::join).transpose().to("join the terminal")?;
 
         let command = Command { link, terminal, asked_to_stop: false };
         command.resume();
-        let Some(watch) = watch else { return self.follow(command).await };
-        tokio::select! {
-            biased;
-            path = watch.first_replaced() => Err(Error::Uncovered(path.to("watch the covered files")?)),
-            ending = self.follow(command) => ending,
-        }
-    }
-
-    /// Nothing can mount in a running container, so a cover that is dropped there ends the run.
-    fn watch_container(&self) -> Result<Option<Watch>, Error> {
-        let view = &self.job.view;
-        let hidden = view.hidden.iter().filter(|path| view.is_in_container(path) && path.exists());
-        let hidden: BTreeMap<_, _> = hidden.map(|path| (path.clone(), false)).collect();
-        (!hidden.is_empty()).then(|| Watch::open(hidden)).transpose()
+        self.follow(command).await
     }
 
     fn send_plan(&self, channel: &Channel, place: Place) -> io::Result<()> {
@@ -127,7 +99,7 @@ impl Session {
 
         let Job { program, arguments, variables, view, .. } = &self.job;
         let inherited = variables.inherited.iter().filter(|(name, _)| match place {
-            Place::Host { .. } => true,
+            Place::Host { .. } | Place::Seatbelt => true,
             Place::Container => *name == "TERM" || *name == "COLORTERM",
         });
         let variables = inherited.chain(&variables.given);
@@ -149,7 +121,7 @@ impl Session {
                         let source = io::Error::from_raw_os_error(errno);
                         return Err(Error::Command { program: self.job.program, source });
                     }
-                    Report::Ready { .. } | Report::Unconfinable { .. } | Report::Unready { .. } => {
+                    Report::Ready | Report::Unconfinable { .. } | Report::Unready { .. } => {
                         return Err(out_of_turn());
                     }
                 },
@@ -176,19 +148,26 @@ struct Command {
 
 impl Command {
     fn resume(&self) {
+        self.copy_size();
         let in_foreground = self.terminal.as_ref().is_some_and(Terminal::attach);
         self.link.order(Order::Run { in_foreground });
     }
 
+    fn copy_size(&self) {
+        if let Some(size) = self.terminal.as_ref().and_then(Terminal::copy_size) {
+            self.link.order(Order::Resize(size));
+        }
+    }
+
     fn forward(&mut self, signal: Signal) {
         self.asked_to_stop |= signal == Signal::TSTP;
-        match (signal, &self.terminal) {
-            (Signal::WINCH, Some(terminal)) => terminal.copy_size(),
+        match signal {
+            Signal::WINCH if self.terminal.is_some() => self.copy_size(),
             // A terminal would have sent these to the command's children too.
-            (Signal::INT | Signal::QUIT | Signal::TSTP | Signal::HUP, _) => {
-                self.link.order(Order::SignalGroup(signal.as_raw()));
+            Signal::INT | Signal::QUIT | Signal::TSTP | Signal::HUP => {
+                self.link.order(Order::SignalGroup(signals::name(signal)));
             }
-            _ => self.link.order(Order::SignalCommand(signal.as_raw())),
+            _ => self.link.order(Order::SignalCommand(signals::name(signal))),
         }
     }
 
@@ -259,29 +238,6 @@ impl Drop for Link {
     fn drop(&mut self) {
         self.channel.close();
     }
-}
-
-type Outgoing<T> = Sender<(T, Option<OwnedFd>)>;
-type Incoming<T> = Receiver<(T, Vec<OwnedFd>)>;
-
-/// Gives a channel a thread for each direction, so that a stuck init cannot hold up the proxy.
-fn pump<Out, In>(channel: Arc<Channel>) -> io::Result<(Outgoing<Out>, Incoming<In>)>
-where
-    Out: Serialize + Send + 'static,
-    In: DeserializeOwned + Send + 'static,
-{
-    let (outgoing, to_send): (Outgoing<Out>, _) = std::sync::mpsc::channel();
-    let (received, incoming) = tokio::sync::mpsc::channel(1);
-    let reader = channel.clone();
-    thread::Builder::new().spawn(move || {
-        while reader.receive().is_ok_and(|message| received.blocking_send(message).is_ok()) {}
-    })?;
-    thread::Builder::new().spawn(move || {
-        to_send.into_iter().try_for_each(|(message, descriptor)| {
-            channel.send(&message, descriptor.as_ref().map(OwnedFd::as_fd).as_slice())
-        })
-    })?;
-    Ok((outgoing, incoming))
 }
 
 fn out_of_turn() -> Error {

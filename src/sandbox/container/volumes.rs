@@ -3,31 +3,26 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
     fs, io, mem,
     os::fd::AsFd,
     path::{Path, PathBuf},
-    process::Command,
 };
 
+use super::binary::Binary;
 use crate::{
-    disk, environment,
+    disk,
     sandbox::{
         Job,
         error::{Attempt, Error},
-        linux::{SHARE, network::RESOLV_CONF, sockets, stubs::Stubs},
+        places::{CHANNEL, RESOLV_CONF, SHARE},
+        stubs::Stubs,
         view::{View, Writes, blank_for, make_place},
     },
 };
 
-const INIT_FOLDER: &str = "/run/standin-init";
-pub const CHANNEL: &str = "/run/standin-init/channel";
-
 pub struct Volumes {
     /// By their place in the container.
     mounts: BTreeMap<PathBuf, Volume>,
-    /// The words that start this binary in the container. There is at least one.
-    pub init: Vec<OsString>,
     stubs: Stubs,
 }
 
@@ -43,19 +38,17 @@ struct Volume {
 }
 
 impl Volumes {
-    pub fn plan(job: &Job, scratch: &Path, channel: &Path) -> Result<Self, Error> {
+    pub fn plan(job: &Job, scratch: &Path) -> Result<Self, Error> {
         let stubs = Stubs::make(&job.view);
-        let mut volumes = Self { mounts: BTreeMap::new(), init: Vec::new(), stubs };
+        let mut volumes = Self { mounts: BTreeMap::new(), stubs };
         volumes.add_host_paths(&job.view, scratch)?;
         volumes.add_home(&job.view)?;
-        volumes.add_binary().to("find standin's own binary and libraries")?;
         let resolver = write_public(scratch.join("resolv.conf"), RESOLV_CONF);
         volumes.add("/etc/resolv.conf", resolver.to("write resolv.conf")?, false);
         // Podman would copy the host's list, and a name in it would never reach init's resolver.
         let hosts = write_public(scratch.join("hosts"), "127.0.0.1 localhost\n::1 localhost\n");
         volumes.add("/etc/hosts", hosts.to("write the list of hosts")?, false);
         volumes.add(SHARE, &job.share, false);
-        volumes.add(CHANNEL, channel, false);
         Ok(volumes)
     }
 
@@ -90,7 +83,8 @@ impl Volumes {
         // The engine's filter may keep Landlock from the container, so sockets are always covered.
         let mut hidden = view.hidden.clone();
         hidden.retain(|path| !view.replaced.contains_key(path));
-        hidden.extend(sockets::bound()?);
+        #[cfg(target_os = "linux")]
+        hidden.extend(crate::sandbox::linux::sockets::bound()?);
         for (number, path) in hidden.iter().enumerate() {
             if self.exposes(path) && exists(path).to(format!("examine {path:?}"))? {
                 let blank = blank(path, scratch.join(number.to_string()), view);
@@ -137,31 +131,10 @@ impl Volumes {
         Ok(())
     }
 
-    /// The image may have another C library or none, so a dynamic binary brings its own loader.
-    fn add_binary(&mut self) -> io::Result<()> {
-        let folder = Path::new(INIT_FOLDER);
-        let binary = std::env::current_exe()?;
-        // This is how `ldd` asks. A static binary prints its version instead, which has no path.
-        let mut list = Command::new(&binary);
-        list.arg("--version").env_clear().env("LD_TRACE_LOADED_OBJECTS", "1");
-        let list =
-            list.envs(environment::var("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
-        for line in String::from_utf8_lossy(&list.output()?.stdout).lines() {
-            let Some((object, _address)) = line.trim().rsplit_once(" (") else { continue };
-            let (name, source) = object.split_once(" => ").unwrap_or((object, object));
-            let is_loader = name.starts_with('/');
-            if is_loader {
-                self.init =
-                    vec![folder.join("loader").into(), "--library-path".into(), folder.into()];
-            }
-            if source.starts_with('/') {
-                let target = folder.join(if is_loader { "loader" } else { name });
-                self.add(target, fs::canonicalize(source)?, false);
-            }
-        }
-        self.add(folder.join("standin"), binary, false);
-        self.init.push(folder.join("standin").into());
-        Ok(())
+    /// Mounts this binary, and the socket that leads to standin.
+    pub fn add_init(&mut self, binary: &Binary, channel: &Path) {
+        binary.files.iter().for_each(|(target, source)| self.add(target, source, false));
+        self.add(CHANNEL, channel, false);
     }
 }
 

@@ -3,14 +3,17 @@
 
 use std::{
     ffi::OsString,
+    fs,
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     net::Shutdown,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::net::UnixStream,
+        unix::{fs::PermissionsExt, net::UnixStream},
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc::Sender},
+    thread,
 };
 
 use rustix::net::{
@@ -18,12 +21,25 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::sync::mpsc::Receiver;
 
-use crate::sandbox::{Ending, view::View};
+use crate::{
+    disk,
+    sandbox::{Ending, view::View},
+};
+
+/// The hidden command that runs init.
+pub const INIT_COMMAND: &str = "sandbox-init";
 
 const MAX_DESCRIPTORS: usize = 4;
 /// Room for the largest arguments and environment that a command can have, written as JSON.
-const MAX_MESSAGE: u32 = 32 << 20;
+pub const MAX_MESSAGE: u32 = 32 << 20;
+
+#[cfg(target_os = "linux")]
+const ON_RECEIPT: RecvFlags = RecvFlags::CMSG_CLOEXEC;
+/// macOS has no such flag. There, init marks every descriptor before it starts the command.
+#[cfg(not(target_os = "linux"))]
+const ON_RECEIPT: RecvFlags = RecvFlags::empty();
 
 /// The first message to init. It carries those of standard input, output and error that are not a
 /// terminal.
@@ -44,6 +60,8 @@ pub enum Place {
     Host { share: PathBuf },
     /// An engine has made them.
     Container,
+    /// There are none. The command is `sandbox-exec`, and init stays outside its profile.
+    Seatbelt,
 }
 
 /// From standin to init.
@@ -53,19 +71,28 @@ pub enum Order {
     Run {
         in_foreground: bool,
     },
-    SignalCommand(i32),
-    SignalGroup(i32),
+    SignalCommand(String),
+    SignalGroup(String),
+    /// For a terminal that is out of standin's reach.
+    Resize(Size),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Size {
+    pub rows: u16,
+    pub columns: u16,
 }
 
 /// From init to standin, which trusts none of it beyond the command's own fate.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Carries the proxy's listener, the line to the switchboard, and then the terminal, if any.
-    Ready {
-        all_sockets_sealed: bool,
-    },
+    /// Carries the proxy's listener and the line to the switchboard, if the sandbox has a network
+    /// of its own, and then the terminal, if any.
+    Ready,
     Unconfinable {
         cause: String,
+        /// The kernel has what was asked for, and did not permit it.
+        is_forbidden: bool,
     },
     /// The sandbox is sealed, but not fit for the command.
     Unready {
@@ -87,6 +114,12 @@ impl Channel {
         Self(stream)
     }
 
+    pub fn blocking(stream: tokio::net::UnixStream) -> io::Result<Self> {
+        let stream = stream.into_std()?;
+        stream.set_nonblocking(false)?;
+        Ok(Self(stream))
+    }
+
     /// One thread at a time may send.
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
         let body = serde_json::to_vec(message)?;
@@ -94,11 +127,11 @@ impl Channel {
 
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        if !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+        if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         let sent = rustix::io::retry_on_intr(|| {
-            sendmsg(&self.0, &[IoSlice::new(&length)], &mut control, SendFlags::NOSIGNAL)
+            sendmsg(&self.0, &[IoSlice::new(&length)], &mut control, SendFlags::empty())
         })?;
         (&self.0).write_all(&[&length[sent..], &body].concat())
     }
@@ -110,7 +143,7 @@ impl Channel {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let received = rustix::io::retry_on_intr(|| {
             let buffers = &mut [IoSliceMut::new(&mut length)];
-            recvmsg(&self.0, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)
+            recvmsg(&self.0, buffers, &mut control, ON_RECEIPT)
         })?;
         let mut descriptors = Vec::new();
         for message in control.drain() {
@@ -139,6 +172,42 @@ impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Opens the socket to which init in a container connects, and gives its path.
+pub fn listen_in(folder: &Path) -> io::Result<(tokio::net::UnixListener, PathBuf)> {
+    let listener = disk::with_short_path(folder, "channel", tokio::net::UnixListener::bind)?;
+    // The container may run as any user. On the host, the folder around it keeps others out.
+    let socket = folder.join("channel");
+    fs::set_permissions(&socket, fs::Permissions::from_mode(0o666))?;
+    Ok((listener, socket))
+}
+
+/// `D` holds the descriptors that go with a message. Dropping this closes the channel, once all is sent.
+pub type Outgoing<T, D = Option<OwnedFd>> = Sender<(T, D)>;
+pub type Incoming<T> = Receiver<(T, Vec<OwnedFd>)>;
+
+/// Gives a channel a thread for each direction, so that a stuck init cannot hold up the proxy.
+pub fn pump<Out, D, In>(channel: Arc<Channel>) -> io::Result<(Outgoing<Out, D>, Incoming<In>)>
+where
+    Out: Serialize + Send + 'static,
+    D: IntoIterator<Item = OwnedFd> + Send + 'static,
+    In: DeserializeOwned + Send + 'static,
+{
+    let (outgoing, to_send): (Outgoing<Out, D>, _) = std::sync::mpsc::channel();
+    let (received, incoming) = tokio::sync::mpsc::channel(1);
+    let reader = channel.clone();
+    thread::Builder::new().spawn(move || {
+        while reader.receive().is_ok_and(|message| received.blocking_send(message).is_ok()) {}
+    })?;
+    thread::Builder::new().spawn(move || {
+        let sent = to_send.into_iter().try_for_each(|(message, descriptors)| {
+            let descriptors = Vec::from_iter(descriptors);
+            channel.send(&message, &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)))
+        });
+        sent.inspect(|()| channel.close())
+    })?;
+    Ok((outgoing, incoming))
 }
 
 #[cfg(test)]

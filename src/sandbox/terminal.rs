@@ -23,7 +23,10 @@ use rustix::{
 };
 
 use self::position::Position;
-use crate::sandbox::signals::{self, Disposition};
+use super::{
+    channel::Size,
+    signals::{self, Disposition},
+};
 
 /// More than a terminal buffers, so that copying this much catches up with a stopped command.
 const BACKLOG: usize = 256 << 10;
@@ -84,6 +87,7 @@ struct State {
 }
 
 impl Terminal {
+    /// `sandbox` is a terminal's outer end, or a socket that leads to one in a virtual machine.
     pub fn join(sandbox: OwnedFd) -> io::Result<Self> {
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
         let (input, output, errors) = (input.as_fd(), output.as_fd(), errors.as_fd());
@@ -105,10 +109,9 @@ impl Terminal {
         let terminal = Self { shared, wants_keys: input.is_terminal() && !is_pipe(output) };
 
         let Shared { keyboard, sandbox, .. } = &*terminal.shared;
-        if terminal.in_foreground() {
+        if terminal.in_foreground() && sandbox.is_terminal() {
             termios::tcsetattr(sandbox, OptionalActions::Now, &termios::tcgetattr(keyboard)?)?;
         }
-        terminal.copy_size();
         let (for_keys, for_output) = (terminal.shared.clone(), terminal.shared.clone());
         thread::Builder::new().spawn(move || for_keys.copy_keys())?;
         thread::Builder::new().spawn(move || for_output.copy_output())?;
@@ -127,7 +130,6 @@ impl Terminal {
 
     /// Attaches if the command wants the keys and they are ours to give. Returns whether it has them.
     pub fn attach(&self) -> bool {
-        self.copy_size();
         if !self.wants_keys || !self.in_foreground() {
             return false;
         }
@@ -157,10 +159,11 @@ impl Terminal {
         self.in_foreground() && signals::with(Signal::TTOU, Disposition::Ignored, set).is_ok()
     }
 
-    pub fn copy_size(&self) {
-        if let Ok(size) = termios::tcgetwinsize(&self.shared.keyboard) {
-            let _ = termios::tcsetwinsize(&self.shared.sandbox, size);
-        }
+    /// Gives the size if it cannot be set from here.
+    pub fn copy_size(&self) -> Option<Size> {
+        let size = termios::tcgetwinsize(&self.shared.keyboard).ok()?;
+        let failed = termios::tcsetwinsize(&self.shared.sandbox, size).is_err();
+        failed.then_some(Size { rows: size.ws_row, columns: size.ws_col })
     }
 
     pub fn was_interrupted(&self) -> bool {
@@ -229,17 +232,17 @@ fn is_pipe(stream: BorrowedFd) -> bool {
     matches!(kind, Ok(FileType::Fifo | FileType::Socket))
 }
 
-fn is_transient(error: &io::Error) -> bool {
+pub fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }
 
-fn wait_for(file: &File, event: PollFlags) -> io::Result<()> {
+pub fn wait_for(file: &File, event: PollFlags) -> io::Result<()> {
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(file, event)], None))?;
     Ok(())
 }
 
 /// `write_all`, for a file that may be non-blocking.
-fn write_patiently(mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
+pub fn write_patiently(mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match file.write(bytes) {
             Ok(length) => bytes = &bytes[length..],
