@@ -1,6 +1,7 @@
 #!/bin/sh
 # Shows whether this pod has a way out besides the gateway. An agent's pod, which has GATEWAY set,
 # must have none. Any other must have them all, or their absence would prove nothing.
+# shellcheck disable=SC2329 # probe calls them.
 set -u
 
 failed=0

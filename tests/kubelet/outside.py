@@ -69,8 +69,12 @@ def rules():
     policies = listed("apis/networking.k8s.io/v1/networkpolicies")
     namespaces = {it["metadata"]["name"]: it for it in listed("api/v1/namespaces")}
     pods = {it["status"]["podIP"]: it for it in listed("api/v1/pods") if "podIP" in it["status"]}
-    chains = [line for way in ("Egress", "Ingress") for line in chain(way, policies, pods, namespaces)]
-    return "\n".join(["table ip policy", "delete table ip policy", "table ip policy {", *chains, "}\n"])
+    chains = [
+        line for way in ("Egress", "Ingress") for line in chain(way, policies, pods, namespaces)
+    ]
+    return "\n".join(
+        ["table ip policy", "delete table ip policy", "table ip policy {", *chains, "}\n"]
+    )
 
 
 class Handler(BaseHTTPRequestHandler):
