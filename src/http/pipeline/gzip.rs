@@ -78,21 +78,25 @@ impl Encode for Compress {
     }
 }
 
-/// Leaves no output waiting, since a compressor that has some ignores the next flush.
+/// A call that finds output waiting may only hand that over, and ignore `flush`. So the last call
+/// must both begin and end with none.
 fn drain(
     compressor: &mut Compress,
     mut plain: &[u8],
     coded: &mut Vec<u8>,
     flush: FlushCompress,
 ) -> io::Result<()> {
+    let mut was_full = false;
     loop {
         coded.reserve(PIECE);
         let before = compressor.total_in();
         compressor.compress_vec(plain, coded, flush)?;
         plain = &plain[(compressor.total_in() - before) as usize..];
-        if plain.is_empty() && coded.len() < coded.capacity() {
+        let is_full = coded.len() == coded.capacity();
+        if plain.is_empty() && !is_full && !was_full {
             return Ok(());
         }
+        was_full = is_full;
     }
 }
 
@@ -116,11 +120,14 @@ mod tests {
     #[test]
     fn a_flush_is_not_lost_behind_a_long_block() {
         for coding in [Coding::Gzip, Coding::Deflate] {
-            let (mut encoder, mut decoder) = (Encoder::new(coding), Decoder::new(coding));
-            let coded = [encoder.encode(&noise(59_319)).unwrap(), encoder.flush().unwrap()];
-            decoder.feed(coded.concat().into());
-            let pieces = Vec::from_iter(std::iter::from_fn(|| decoder.next().unwrap()));
-            assert!(pieces.concat() == noise(59_319));
+            for plain in (59_000..60_000).step_by(29).map(noise) {
+                let (mut encoder, mut decoder) = (Encoder::new(coding), Decoder::new(coding));
+                let coded = [encoder.encode(&plain).unwrap(), encoder.flush().unwrap()].concat();
+                assert!(coded.ends_with(&[0, 0, 0xff, 0xff]), "{}", plain.len());
+                decoder.feed(coded.into());
+                let pieces = Vec::from_iter(std::iter::from_fn(|| decoder.next().unwrap()));
+                assert!(pieces.concat() == plain);
+            }
         }
     }
 

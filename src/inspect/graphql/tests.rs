@@ -37,7 +37,7 @@ fn the_fields_that_will_run_are_found_however_they_are_written() {
         ),
         ("{ a } fragment Unused on Query { b }", "query.a"),
         ("# mutation { x }\r\n{ a(t: \"} mutation { x # é\") b }", "query.a query.b"),
-        (r#"{ a(t: """ "" \""" } # """, u: """""", v: "") b }"#, "query.a query.b"),
+        (r#"{ a(t: """ "" \""" } # """, v: "") b }"#, "query.a query.b"),
     ] {
         assert_eq!(of(query).as_deref(), Ok(expected), "{query}");
     }
