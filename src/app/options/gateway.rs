@@ -19,8 +19,8 @@ pub struct GatewayOptions {
     #[arg(long, value_name = "FILE", env = "STANDIN_SEED_FILE")]
     pub seed_file: Option<PathBuf>,
 
-    /// Write no share folders, as when every sandbox uses `standin join`
-    #[arg(long, env = "STANDIN_NO_SHARE", value_parser = clap::builder::BoolishValueParser::new(), conflicts_with = "share")]
+    /// Write no share folders, whatever --share says, as when every sandbox uses `standin join`
+    #[arg(long, env = "STANDIN_NO_SHARE", value_parser = clap::builder::BoolishValueParser::new())]
     pub no_share: bool,
 
     /// After SIGTERM, how long to go on accepting while balancers notice, before --drain begins

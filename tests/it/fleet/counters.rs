@@ -178,8 +178,8 @@ async fn a_hold_lasts_while_its_replica_lives_and_lapses_when_it_is_killed() {
     let site = Site::new(Speaks::Plain).await;
     let _store = site.store("").await;
     let tenants = ["orphaned", "living"];
-    // One call could use all of it.
-    tenants.iter().for_each(|name| site.tenant(name, &under_budget("{ tokens: 4000 }")));
+    // One call could use all of it, and the estimate for a lost one does not.
+    tenants.iter().for_each(|name| site.tenant(name, &under_budget("{ tokens: 6000 }")));
     let [mut a, b, c] = [site.replica("a").await, site.replica("b").await, site.replica("c").await];
     let living = site.begin(&b, "living", HELD).await;
     tokio::time::sleep(std::time::Duration::from_secs(2)).await;
