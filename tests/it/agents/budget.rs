@@ -69,7 +69,8 @@ impl Script {
         let (machine, upstream) = (newcomer(), Upstream::replying(dear_model).await);
         machine.write("../prices.yaml", "prices: { '*': { input: 1, output: 1 } }");
         let budget = "-p ../prices.yaml --budget 0.01usd/month";
-        assert!(self.run(&machine, &upstream, budget).success().contains(ANSWER));
+        // An agent may follow so long a call with one to compact it, which is then refused.
+        assert!(self.run(&machine, &upstream, budget).stdout.contains(ANSWER));
         self.assert_stops(&machine, &upstream, budget, "budget_exceeded");
 
         let entry = "{ host: '**', llm: { api: openai, models: { allow: [another] } } }";

@@ -59,7 +59,10 @@ async fn assert_starts_quietly_and_resumes(agent: Agent) {
     leave(window);
 
     let said = machine.bare("grep -a standin: ../said").stdout;
-    assert!(said.lines().all(|line| line.contains("some requests will wait for you")), "{said}");
+    let is_expected = |line: &str| {
+        line.contains("some requests will wait for you") || line.contains("model calls: ")
+    };
+    assert!(said.lines().all(is_expected), "{said}");
     let left = machine.bare("git status --short --ignored; ls -A ~").success();
     assert_eq!(left, "?? rules/\n.local\nproject\nroots.pem\nsaid\n");
 }

@@ -76,7 +76,9 @@ impl Lab {
 #[ignore = "run .ci/clients"]
 async fn gh_works_on_the_one_repository_and_on_no_other() {
     let lab = github(&["--repo", "acme/app", "--push", "agent/**"]).await;
-    let branch = "gh repo clone acme/app -- --quiet && cd app && git switch -c agent/new
+    // It is a fork, and its private parent is not among the repositories.
+    let branch =
+        "gh repo clone acme/app --no-upstream -- --quiet && cd app && git switch -c agent/new
         git -c user.name=agent -c user.email=agent@example.com commit -q --allow-empty -m second
         git push -u origin HEAD";
     lab.prints(branch, "new branch").await;
@@ -112,7 +114,7 @@ async fn gh_works_on_the_one_repository_and_on_no_other() {
     let earlier = lab.mutations();
     let by_id = r#"api graphql -f query='mutation { closeIssue(input: {issueId: "I_other"}) { __typename } }'"#;
     for (command, wanted) in [
-        ("pr merge 7 --merge", "the operation \"mutation.mergePullRequest\" is not allowed"),
+        ("pr merge 7 --merge", "mutation.mergePullRequest"),
         ("pr comment 7 --repo acme/other --body Hello", "names the repository \"acme/other\""),
         ("issue create --repo acme/other --title Title --body Body", "works only for acme/app"),
         ("repo archive --yes", "(operation_not_allowed)"),

@@ -18,13 +18,15 @@ fn objects() -> Value {
     };
     let mut app = repository("R_app", "app", "@PR_app", "@I_app");
     app["parent"] = json!("@R_other");
+    let mut found = list(&["@PR_app"]);
+    (found["issueCount"], found["edges"]) = (json!(1), json!([{ "node": "@PR_app" }]));
     let check = json!({
         "__typename": "CheckRun", "name": "unit", "status": "COMPLETED", "conclusion": "SUCCESS",
         "detailsUrl": "https://github.com/acme/app/actions/runs/5/job/6",
     });
     let rollup = json!({ "contexts": { "nodes": [check], "pageInfo": { "hasNextPage": false } } });
     json!({
-        "Query": { "viewer": "@U_agent", "search": list(&["@PR_app"]) },
+        "Query": { "viewer": "@U_agent", "search": found },
         "Mutation": {
             "createPullRequest": { "pullRequest": "@PR_new" },
             "createIssue": { "issue": "@I_app" },
