@@ -107,8 +107,12 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Ok(None) = self.0.try_wait() {
-            let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
+        // A build that `deploy/optimise` is profiling writes its counts only as it exits.
+        for signal in [Signal::TERM; 40].into_iter().chain([Signal::KILL]) {
+            if let Ok(None) = self.0.try_wait() {
+                let _ = kill_process_group(Pid::from_child(&self.0), signal);
+                sleep(Duration::from_millis(50));
+            }
         }
         let _ = self.0.wait();
     }

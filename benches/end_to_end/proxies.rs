@@ -135,7 +135,7 @@ fn standin(
 /// `version` is that of HTTP towards the origin.
 fn nginx(work: &Path, origin: u16, version: &str) -> Result<Proxy, Error> {
     let config = format!(
-        r#"daemon off; master_process off; pid nginx.pid; error_log stderr;
+        r#"daemon off; master_process off; user root root; pid nginx.pid; error_log stderr;
 events {{ worker_connections 16384; }}
 http {{
   access_log nginx.log combined buffer=64k;

@@ -180,7 +180,11 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(cx, slices)
+        match slices {
+            // `send` is cheaper than `writev`, which goes through the kernel's layer for files.
+            [only] => self.poll_write(cx, only),
+            _ => Pin::new(&mut self.socket).poll_write_vectored(cx, slices),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

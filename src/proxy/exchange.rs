@@ -126,7 +126,7 @@ impl<'a> Exchange<'a> {
         if let Some(call) = authorized.token_call.take() {
             return Box::pin(self.call_token_endpoint(&authorized, *call)).await;
         }
-        self.guard_upload(&mut authorized);
+        self.guard_upload(&mut authorized)?;
         let websocket = (self.request.is_websocket)
             .then(|| UnderWay::new(&authorized, &self.case, Some(&self.request)));
         let stages = self.hide_usage(self.case.findings.reply_stages(authorized.permit.limits()));
@@ -165,9 +165,12 @@ impl<'a> Exchange<'a> {
     }
 
     /// What the client has yet to send passes only while the policy goes on allowing it.
-    fn guard_upload(&mut self, authorized: &mut Authorized<'_>) {
+    fn guard_upload(&mut self, authorized: &mut Authorized<'_>) -> Result<(), Stop> {
+        if authorized.search.is_none() {
+            self.upload.take_arrived()?;
+        }
         if self.upload.is_whole() {
-            return;
+            return Ok(());
         }
         let under_way = UnderWay::new(authorized, &self.case, Some(&self.request));
         let mut withdrawn = Box::pin(under_way.withdrawn(self.proxy.tenant.clone()));
@@ -176,6 +179,7 @@ impl<'a> Exchange<'a> {
             Poll::Ready(stop) => Err(stop),
             Poll::Pending => Ok(search.as_mut().map_or(Ok(()), |search| search.check(piece))?),
         }));
+        Ok(())
     }
 
     async fn swap(&mut self, authorized: &Authorized<'_>) -> Result<(), Stop> {

@@ -252,7 +252,13 @@ impl Client {
     /// What remains for us is an engine that is still pulling, or stuck.
     async fn finish(mut self) -> Result<(), Error> {
         let Some(mut client) = self.running else { return Ok(()) };
-        if tokio::time::timeout(GRACE, client.wait()).await.is_err() {
+        let ended = async {
+            if let Some(unread) = &mut client.stdout {
+                tokio::io::copy(unread, &mut tokio::io::sink()).await?;
+            }
+            client.wait().await
+        };
+        if !matches!(tokio::time::timeout(GRACE, ended).await, Ok(Ok(_))) {
             client.kill().await.to("end the engine's client")?;
             self.remove.status().await.to("remove the container")?;
         }

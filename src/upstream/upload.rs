@@ -3,7 +3,7 @@
 use std::{
     future::poll_fn,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -99,6 +99,18 @@ impl Upload {
     /// Whether the client has sent all of it.
     pub fn is_whole(&self) -> bool {
         self.rest.body.is_none()
+    }
+
+    /// Reads the first piece if it is already here. For most bodies that is all of it.
+    pub fn take_arrived(&mut self) -> Result<(), Stop> {
+        if self.held.len() == 0
+            && let Poll::Ready(Some(piece)) =
+                self.poll_piece(&mut Context::from_waker(Waker::noop()))?
+        {
+            self.waiting += piece.len();
+            self.held.push(piece);
+        }
+        Ok(())
     }
 
     /// Reads until the body ends or passes `limit`, and says whether it ended within it.

@@ -81,8 +81,10 @@ impl Sidecar {
         scratch: &Path,
     ) -> Result<(Self, Vec<OsString>), String> {
         let (input, output) =
-            client.stdin.take().zip(client.stdout.take()).expect("both are piped");
+            client.stdin.take().zip(client.stdout.as_ref()).expect("both are piped");
         let greeted = async {
+            // The client keeps a copy, since an engine complains if its last words find no reader.
+            let output = pipe::Receiver::from_owned_fd(output.as_fd().try_clone_to_owned()?)?;
             let (streams, connection) = Streams::open(tokio::io::join(output, input)).await?;
             let mut text = Vec::new();
             streams.meet(GREETING).await?.take(MAX_GREETING).read_to_end(&mut text).await?;

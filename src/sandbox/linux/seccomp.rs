@@ -147,12 +147,15 @@ impl Listener {
         let theirs = libc::iovec { iov_base: at as *mut _, ..ours };
         // SAFETY: the call writes only to `bytes`, within its length.
         let count = unsafe { libc::process_vm_readv(held.thread as i32, &ours, 1, &theirs, 1, 0) };
+        // Docker's filter refuses that call, and this file is closed for an undumpable caller.
+        let is_read = count.cast_unsigned() == bytes.len()
+            || File::open(memory_of(held)).and_then(|it| it.read_exact_at(bytes, at)).is_ok();
         self.check_waiting(held.id)?;
-        (count.cast_unsigned() == bytes.len()).then_some(()).ok_or(Errno::FAULT)
+        is_read.then_some(()).ok_or(Errno::FAULT)
     }
 
     pub fn write(&self, held: &Held, at: u64, bytes: &[u8]) -> Result<(), Errno> {
-        let memory = File::options().write(true).open(format!("/proc/{}/mem", held.thread));
+        let memory = File::options().write(true).open(memory_of(held));
         self.check_waiting(held.id)?;
         memory.and_then(|memory| memory.write_all_at(bytes, at)).map_err(|_| Errno::FAULT)
     }
@@ -189,6 +192,10 @@ impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
     }
+}
+
+fn memory_of(held: &Held) -> String {
+    format!("/proc/{}/mem", held.thread)
 }
 
 pub fn last_error() -> Errno {
