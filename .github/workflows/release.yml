@@ -33,24 +33,25 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: rustup toolchain install 1.95 --profile minimal --component llvm-tools && rustup default 1.95
       - name: Have the binary know this release's image, for its sidecar
         run: echo "STANDIN_IMAGE=ghcr.io/$(tr '[:upper:]' '[:lower:]' <<< "$GITHUB_REPOSITORY"):$GITHUB_REF_NAME" >> "$GITHUB_ENV"
       - if: runner.os == 'macOS'
-        run: cargo build --locked --release
-      # A binary needs a C library as new as the one that it was linked with.
+        run: cargo build --locked --release --target "$TARGET"
+      # A binary needs a C library as new as the one that it was linked with. The benchmark that guides
+      # the build makes a network namespace, which takes privilege.
       - name: Build on Ubuntu 22.04
         if: runner.os == 'Linux'
         run: |
-          docker run --rm -e STANDIN_IMAGE -v "$(rustc --print sysroot):/rust:ro" -v "$PWD:/source" -w /source ubuntu:22.04 sh -ec '
+          docker run --rm --privileged -e STANDIN_IMAGE -v "$(rustc --print sysroot):/rust:ro" -v "$PWD:/source" -w /source ubuntu:22.04 sh -ec '
             apt-get update
-            apt-get install --yes --no-install-recommends build-essential ca-certificates
-            env PATH="/rust/bin:$PATH" cargo build --locked --release'
+            apt-get install --yes --no-install-recommends build-essential ca-certificates iproute2
+            env PATH="/rust/bin:$PATH" deploy/optimise'
           sudo chown -R "$USER" target
           cargo install --locked cargo-deb@3
       - name: Check that the tag is the binary's version
-        run: test "$(target/release/standin --version)" = "standin ${GITHUB_REF_NAME#v}"
-      - run: deploy/package target/release/standin "$TARGET"
+        run: test "$("target/$TARGET/release/standin" --version)" = "standin ${GITHUB_REF_NAME#v}"
+      - run: deploy/package "target/$TARGET/release/standin" "$TARGET"
       - name: Install the .deb on a bare Ubuntu 22.04, and confine a command with it on 24.04
         if: runner.os == 'Linux'
         run: |
