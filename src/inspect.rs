@@ -8,7 +8,7 @@ mod json;
 pub mod llm;
 pub mod mcp;
 pub mod push;
-mod route;
+pub mod route;
 
 use std::sync::Arc;
 

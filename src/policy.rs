@@ -43,7 +43,7 @@ pub use self::{
     names::{Effect, NameRules, Protocol, Terms, Wording},
     overrides::{BodySearch, is_header_alias},
     path::{PathPattern, RequestPath},
-    pattern::{HostPattern, Ports},
+    pattern::{CURLY_QUOTES, HostPattern, Ports},
     permit::{Destination, Grant, Permit, Question},
     refs::{RefTerms, is_ref_name, is_ref_pattern},
     refusal::{Fix, Passage, Reason, Refusal},

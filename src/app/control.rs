@@ -53,6 +53,8 @@ pub enum Reply {
     Reloaded(Result<(), String>),
     /// A reload that succeeded, with what the person should know of it.
     ReloadedWith(Vec<String>),
+    /// A gateway's, with what became of each tenant that did not load.
+    ReloadedInPart(String),
     Listening(Vec<String>),
     /// An outcome for each that was to be allowed.
     Added(Vec<Result<(), String>>),

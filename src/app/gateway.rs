@@ -37,7 +37,7 @@ use crate::{
     gateway::{Door, Gateway, Tenants},
     proxy::{Access, Workers, health},
     report::Reporter,
-    source::{ALLOW_HOSTS, Draft},
+    source::{ALLOW_HOSTS, Draft, Problem, Selection},
     state::{Lock, State},
     tenant::counters::Counters,
     tls::{Leaves, Roots},
@@ -65,6 +65,7 @@ struct Records {
 
 async fn serve(args: GatewayOptions, records: &mut Records) -> Outcome {
     args.check()?;
+    let selection = common_policy(&args)?;
     let ServeOptions { proxy: options, folder, .. } = &args.serve;
     let tenants_folder = existing(&args.tenants, "--tenants")?;
     let keys = args.keys.as_deref().map(|keys| existing(keys, "--keys")).transpose()?;
@@ -90,9 +91,6 @@ async fn serve(args: GatewayOptions, records: &mut Records) -> Outcome {
     let reporter = records.reporter.insert(options.reporter(state.path(), Arc::default())?).clone();
     let access = Access::new(args.serve.allow_from.clone(), None);
     let gateway = Gateway::new(Tenants::new(reporter), door, access);
-    let mut selection = args.serve.selection.clone();
-    let listed = environment::var(ALLOW_HOSTS).unwrap_or_default();
-    selection.allow.extend(environment::words(&listed).map(str::to_owned));
     let host = Host {
         gateway: gateway.clone(),
         selection,
@@ -153,6 +151,18 @@ async fn serve(args: GatewayOptions, records: &mut Records) -> Outcome {
         _ = interrupt.recv() => {}
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A mistake in one of these options would otherwise show only as every tenant's.
+fn common_policy(args: &GatewayOptions) -> Result<Selection, Failure> {
+    let mut selection = args.serve.selection.clone();
+    let listed = environment::var(ALLOW_HOSTS).unwrap_or_default();
+    selection.allow.extend(environment::words(&listed).map(str::to_owned));
+    let problems = Draft::load(&selection, &|_| None).problems;
+    let is_of_option =
+        |it: &&Problem| ["--policy", "--kit", "--allow"].contains(&it.place.document());
+    let mistake = problems.errors().find(is_of_option).map(ToString::to_string);
+    mistake.map_or(Ok(selection), |mistake| Err(Failure::new(mistake)))
 }
 
 /// Links are not resolved, since swapping one is how a folder is replaced at once.

@@ -10,6 +10,7 @@ use super::output;
 use crate::{
     app::{Failure, Outcome, load, process},
     environment,
+    inspect::route,
     policy::{Action, Admission, Authority, Permit, Policy, Refusal, Request, Verdict},
     source::{Draft, Selection},
     terminal::Printable,
@@ -131,9 +132,10 @@ fn explain(policy: &Policy, Typed { method, url, target, path }: &Typed) -> Expl
         Verdict::Ask(question) => (Decision::Ask, question.approved()),
         Verdict::Deny(refusal) => return refusal.into(),
     };
-    let limits = permit.limits().iter().flat_map(|rule| &rule.name_rules);
-    let mut forges = limits.filter_map(|rules| rules.terms.routes());
-    if let Some(refusal) = forges.find_map(|routes| routes.find(method, path, true).err()) {
+    let checked = permit.limits().iter().try_for_each(|entry| {
+        entry.name_rules.iter().try_for_each(|rules| route::check_path(rules, entry, method, path))
+    });
+    if let Err(refusal) = checked {
         return refusal.into();
     }
     match target.host.known_ip().map(|ip| permit.vet(ip)) {

@@ -28,6 +28,7 @@ pub fn run(args: Args) -> Outcome {
         Ok(Reply::Reloaded(Err(message))) => {
             return Err(Failure::new(format!("{message}\nthe old policy stays in force")));
         }
+        Ok(Reply::ReloadedInPart(setbacks)) => return Err(Failure::new(setbacks)),
         Ok(_) => "it gave an unexpected reply".to_owned(),
         Err(error) => error.to_string(),
     };

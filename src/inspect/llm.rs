@@ -74,7 +74,7 @@ pub fn read(request: &Request, body: &BodyStart) -> Result<Call, Unread> {
 fn uncertain(why: &str) -> Refusal {
     Reason::AmbiguousRequest
         .because(format!("this request to a model provider cannot be judged for certain: {why}"))
-        .fix("if it is not for a model, limit the `llm` entry with `paths`")
+        .fix("if it is well formed and not for a model, limit the `llm` entry with `paths`")
 }
 
 /// A form with a file, which no provider could take for JSON.

@@ -6,6 +6,8 @@ mod ids;
 
 use std::sync::Arc;
 
+use http::Method;
+
 use self::fields::Fields;
 use super::{BodyStart, Finding, Request, Unread, push::judge_ref};
 use crate::{
@@ -58,6 +60,22 @@ pub fn read(rules: &NameRules, request: &Request, body: &BodyStart) -> Result<Ca
             Some(full.ok_or_else(|| fields::uncertain(&format!("`{name}` is not a ref's name")))?);
     }
     Ok(Call { moved, id_in: conditions.id_in.filter(|_| routes.repositories.is_some()) })
+}
+
+/// All that can be told of a call with no body, for `explain`.
+pub fn check_path(
+    rules: &NameRules,
+    entry: &Rule,
+    method: &Method,
+    path: &str,
+) -> Result<(), Refusal> {
+    let Some(routes) = rules.terms.routes() else { return Ok(()) };
+    let (conditions, named) = routes.find(method, path, true)?;
+    let moves = conditions.moves.as_ref().zip(named.field);
+    let moved = moves.and_then(|((start, name), (field, value))| {
+        (field == *name).then(|| format!("{start}{value}"))
+    });
+    Call { moved, id_in: None }.judge(rules, entry).map(drop)
 }
 
 fn routes(rules: &NameRules) -> Result<&Routes, Refusal> {

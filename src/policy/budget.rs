@@ -93,7 +93,8 @@ impl FromStr for Budget {
     type Err = &'static str;
 
     fn from_str(typed: &str) -> Result<Self, &'static str> {
-        const FORM: &str = "write a number and its unit, such as 5usd, 200000tokens or 20usd/day";
+        const FORM: &str =
+            "write a number with no comma and its unit, such as 5usd, 200000tokens or 20usd/day";
         let typed = typed.to_ascii_lowercase().replace([' ', '_'], "");
         let (limit, per) = typed.split_once('/').map_or((&*typed, None), |(a, b)| (a, Some(b)));
         let period = |name| Period::ALL.into_iter().find(|period| period.name() == name);

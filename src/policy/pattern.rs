@@ -41,9 +41,17 @@ pub enum PatternError {
     Range,
     #[error("an entry is one host: give each its own")]
     Several,
+    #[error("{}", CURLY_QUOTES.1)]
+    CurlyQuotes,
     #[error(transparent)]
     Host(#[from] HostError),
 }
+
+/// With what to say of them. YAML takes them for text, so a `deny` in them would match nothing.
+pub const CURLY_QUOTES: ([char; 8], &str) = (
+    ['“', '”', '„', '‘', '’', '‚', '«', '»'],
+    "it has curly quotes, which count as part of the name: type plain ones (\")",
+);
 
 impl HostPattern {
     /// Parses a pattern as a person types it. `default_ports` apply if it names no port.
@@ -51,6 +59,9 @@ impl HostPattern {
         let typed = typed.trim();
         if typed.contains([' ', ',']) {
             return Err(PatternError::Several);
+        }
+        if typed.contains(CURLY_QUOTES.0) {
+            return Err(PatternError::CurlyQuotes);
         }
         if let Some(host) = host_of_url(typed) {
             return Err(PatternError::Url(host.to_owned()));
@@ -315,6 +326,7 @@ mod tests {
             ("http://me:pw@api.example.com:8080", Url("api.example.com:8080".into())),
             ("api.example.com/v1", Url("api.example.com".into())),
             ("*", LoneStar),
+            ("“a.example”", CurlyQuotes),
             ("a.**.example", InnerDeep),
             (".example.com", LeadingDot(".example.com".into())),
             ("10.*.*.*", Range),

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::{Decision, Line, Notice, Reporter, Spent, tab::Tab};
 use crate::{
-    policy::{Authority, Refusal},
+    policy::{Authority, Fix, Refusal},
     terminal::Printable,
     usage::Usd,
 };
@@ -105,7 +105,12 @@ impl AuditEntry {
         if let Some((command, target)) = command.as_ref().zip(self.target.as_ref()) {
             self.reporter.alerts.raise(|| format!("refused {target}. To allow it: {command}"));
         }
-        let fix = refusal.fix.as_ref().map(ToString::to_string);
+        let fix = refusal.fix.as_deref().map(|fix| match (fix, &self.reporter.tenant) {
+            (Fix::AllowHost(..), Some(tenant)) => {
+                format!("{fix} for every tenant, or add the host under allow in {tenant}.yaml")
+            }
+            _ => fix.to_string(),
+        });
         if refusal.reason.is_routine() {
             let reason = Some(refusal.reason.code());
             return (self.decision, self.reason, self.fix) = (Decision::Deny, reason, fix);

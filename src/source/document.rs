@@ -158,7 +158,12 @@ impl Place {
                 error
                     .inner()
                     .to_string()
-                    .replace("expected a sequence", "expected a list: put it in [brackets]"),
+                    .replace("expected a sequence", "expected a list: put it in [brackets]")
+                    .replace("expected f64", "expected a plain number, such as 5000 or 2.5")
+                    .replace(
+                        "expected field identifier",
+                        "expected a key: write a number with no comma",
+                    ),
             )
         })
     }

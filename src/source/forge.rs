@@ -74,7 +74,7 @@ pub(super) fn check(draft: &mut Draft, options: &Options) {
                 "no credential has a `forge` block for {host}: copy a built-in policy and name that host in it, or for an SSH alias write --repo {name}"
             ),
             _ => format!(
-                "no forge in the policy can have {name}: write OWNER/NAME, or name its forge with {}",
+                "no forge in the policy can have {name}: write OWNER/NAME with nothing after it, and if the policy lacks its forge add {}",
                 policies()
             ),
         };

@@ -48,6 +48,7 @@ async fn audit_lines_and_metrics_name_the_tenant() {
         lines.await.into_iter().partition(|line| line["tenant"] == "b");
     assert!(served[0]["client"].as_str().unwrap().ends_with("b.token"));
     assert_eq!(strangers[0]["reason"], "client_token_required");
+    assert!(site.scratch.run(&["log", "--requests"]).await.success().contains("Z  b  allow"));
     let series = |tenant| format!(r#"standin_injections_total{{service="api",tenant="{tenant}"}}"#);
     assert_eq!((site.metric(&series("a")).await, site.metric(&series("b")).await), (0, 1));
 }

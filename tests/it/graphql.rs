@@ -163,4 +163,7 @@ async fn a_name_that_could_match_nothing_is_a_mistake() {
     let policy = "allow: [{ host: a.example, graphql: { allow: ['*'], deny: [deleteRef] } }]";
     let message = Setup::policy(policy).refused().await;
     assert!(message.contains("no operation could match \"deleteRef\""), "{message}");
+    let policy = "allow: [{ host: a.example, mcp: { allow: ['*'], deny: [“delete_*”] } }]";
+    let message = Setup::policy(policy).refused().await;
+    assert!(message.contains("curly quotes"), "{message}");
 }

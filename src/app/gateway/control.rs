@@ -15,7 +15,10 @@ pub fn serve(
         let (reloads, addresses) = (reloads.clone(), addresses.clone());
         async move {
             match command {
-                Command::Reload => control::reload(&reloads).await,
+                Command::Reload => match control::reload(&reloads).await {
+                    Reply::Reloaded(Err(setbacks)) => Reply::ReloadedInPart(setbacks),
+                    reply => reply,
+                },
                 Command::Listening => Reply::Listening(addresses.to_vec()),
                 Command::Pending => Reply::Pending(Vec::new()),
                 Command::Answer { .. } => Reply::Answered(None),

@@ -153,12 +153,7 @@ impl Roster {
         entry.retry_at = may_pass.then(|| Instant::now() + RETRY_AFTER);
         if !(was_retry && entry.error.as_ref() == Some(&message)) {
             metrics.reloads_failed.inc();
-            let effect = if serving.is_some() {
-                "its last policy stays in force"
-            } else {
-                "it is not served"
-            };
-            tracing::error!("tenant {name}: {effect}:\n{message}");
+            tracing::error!("{}", setback(name, serving.is_some(), &message));
         }
         entry.error = Some(message);
         false
@@ -167,8 +162,9 @@ impl Roster {
     fn errors(&self) -> Result<Vec<String>, String> {
         let failed =
             self.entries.iter().filter_map(|(name, entry)| Some((name, entry.error.as_ref()?)));
+        let is_served = |name| self.host.gateway.tenants.get(name).is_some();
         let mut lines =
-            Vec::from_iter(failed.map(|(name, error)| format!("tenant {name}: {error}")));
+            Vec::from_iter(failed.map(|(name, error)| setback(name, is_served(name), error)));
         lines.extend(self.is_unreadable.then(|| format!("cannot read {}", self.folder.display())));
         if lines.is_empty() { Ok(Vec::new()) } else { Err(lines.join("\n")) }
     }
@@ -176,6 +172,11 @@ impl Roster {
     fn unreadable(&self, error: &io::Error) -> String {
         format!("cannot read --tenants {}: {error}", self.folder.display())
     }
+}
+
+fn setback(tenant: &str, is_served: bool, error: &str) -> String {
+    let effect = if is_served { "its last policy stays in force" } else { "it is not served" };
+    format!("tenant {tenant}: {effect}:\n{error}")
 }
 
 /// Removals come first, so that a client can pass from one tenant to another in one step.

@@ -56,8 +56,9 @@ pub fn request(when: &str, line: &Line<'_>) -> String {
     let model = line.model.as_ref().map(|model| format!(" model {model}")).unwrap_or_default();
     let spent = Spent::of_line(line).map(|spent| format!(": {spent}")).unwrap_or_default();
     let operations = line.operations.as_ref().map(|all| format!(" {all}")).unwrap_or_default();
+    let tenant = line.tenant.as_ref().map(|name| format!("{name}  ")).unwrap_or_default();
     let text = format!(
-        "{when}  {:5} {status:3} {why:21} {} {}{}{tool}{refs}{operations}{model}{spent}",
+        "{when}  {tenant}{:5} {status:3} {why:21} {} {}{}{tool}{refs}{operations}{model}{spent}",
         line.decision.as_str(),
         line.method.as_deref().unwrap_or(NOTHING),
         authority(line.host.as_deref(), line.port),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{graphql, llm, push, shape};
 use crate::{
-    policy::{NameRules, Protocol, Wording},
+    policy::{CURLY_QUOTES, NameRules, Protocol, Wording},
     source::{Place, Problem, Problems},
 };
 
@@ -61,6 +61,11 @@ fn name_rules(
             "this would refuse every {noun}: add `allow: [\"*\"]`, or list the {noun}s to allow"
         )));
     }
-    let rules = NameRules::new(protocol, [&names.allow, &names.ask, &names.deny]);
+    let lists = [&names.allow[..], &names.ask, &names.deny];
+    let (quotes, fix) = CURLY_QUOTES;
+    if let Some(name) = lists.into_iter().flatten().find(|name| name.starts_with(quotes)) {
+        return Err(place.error(format!("{name}: {fix}")));
+    }
+    let rules = NameRules::new(protocol, lists);
     rules.map(Arc::new).map_err(|_| place.error("these are too many names: use `*` for some"))
 }

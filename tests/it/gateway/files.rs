@@ -1,7 +1,7 @@
 //! Tenants follow their files, and can name nothing that is not theirs.
 
 use super::site::{INJECTING, Site, key};
-use crate::harness::{Origin, SECRET, Speaks, eventually, get};
+use crate::harness::{Origin, SECRET, Scratch, Speaks, eventually, get};
 
 #[tokio::test]
 async fn tenants_come_change_and_go_and_no_other_is_touched() {
@@ -22,6 +22,10 @@ async fn tenants_come_change_and_go_and_no_other_is_touched() {
     site.tenant("new", "allow: [a.test]");
     site.said("tenant new: added").await;
     assert!(site.connect("new").await.0.contains("host_not_allowed"));
+    site.said("for every tenant, or add the host under allow in new.yaml").await;
+    site.tenant("broken", "alow: [HOST]");
+    let told = site.reload().await.failure(2);
+    assert!(told.contains("tenant broken: it is not served") && !told.contains("old policy"));
 
     let (_, mut waiting) = site.connect("a").await;
     std::fs::remove_file(site.scratch.path("tenants/a.yaml")).unwrap();
@@ -98,4 +102,14 @@ async fn a_tenant_can_include_a_part_and_name_a_file_of_its_own() {
     site.reload().await.success();
     assert_eq!(site.call("a").await.status, 200);
     assert_eq!(site.client("a").await.send(get("/private")).await.status, 403);
+}
+
+#[tokio::test]
+async fn a_mistake_in_an_option_for_every_tenant_stops_the_start() {
+    let scratch = Scratch::new();
+    scratch.write("tenants/README", "");
+    for (option, value) in [("--policy", "nope"), ("--allow", "https://a.test")] {
+        let ran = scratch.run(&["gateway", "--tenants", "tenants", option, value]).await;
+        assert!(ran.failure(2).contains(option));
+    }
 }

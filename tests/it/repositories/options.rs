@@ -99,6 +99,10 @@ async fn explain_and_check_tell_what_the_options_leave() {
             .starts_with("deny ref_not_allowed")
     );
 
+    let delete = explain.replace("PUT", "DELETE") + "/app/git/refs/heads";
+    assert!(run(&format!("{delete}/main")).await.stdout.starts_with("deny ref_not_allowed"));
+    run(&format!("{delete}/agent/old")).await.success();
+
     let printed =
         run("check --listen 127.0.0.1:0 -p github --repo gitlab.com/acme/team/app").await.success();
     for line in ["github is for no repository", "gitlab is for acme/team/app, and can move any ref"]
