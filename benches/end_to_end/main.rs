@@ -27,7 +27,7 @@ struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "direct,standin,nginx,nginx-h2,haproxy,nono,squid,mitmproxy"
+        default_value = "direct,standin,release,nginx,nginx-h2,haproxy,nono,squid,mitmproxy"
     )]
     proxies: Vec<String>,
     /// [default: all but the slow `hold-500`, `hold-5000` and `burst`]
@@ -46,6 +46,9 @@ struct Options {
     /// The binary to measure
     #[arg(long, env = "STANDIN", default_value = env!("CARGO_BIN_EXE_standin"))]
     standin: PathBuf,
+    /// A second binary, such as that of `deploy/optimise`, to measure as the proxy `release`
+    #[arg(long)]
+    release: Option<PathBuf>,
 
     /// Cargo passes this.
     #[arg(long, hide = true)]
@@ -107,12 +110,18 @@ fn main() -> Result<(), Error> {
                 || options.workloads.iter().any(|name| name == w.name)
         })
     };
+    let release = options.release.as_ref().map(|path| path.canonicalize()).transpose()?;
     let mut samples = Samples::default();
     for round in 1..=options.rounds {
         for (workload, name) in
             chosen().flat_map(|workload| options.proxies.iter().map(move |name| (workload, name)))
         {
-            let Some(proxy) = proxies::configure(name, workload, work.path(), &binary)? else {
+            let (kind, binary) = match (name.as_str(), &release) {
+                ("release", Some(release)) => ("standin", release),
+                ("release", None) => continue,
+                (name, _) => (name, &binary),
+            };
+            let Some(proxy) = proxies::configure(kind, workload, work.path(), binary)? else {
                 continue;
             };
             eprintln!("round {round}: {} through {name}", workload.name);

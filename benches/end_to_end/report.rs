@@ -64,7 +64,7 @@ impl Samples {
                 + &row(names.map(|_| "---".to_owned()).collect())
         };
         let (mut costs, mut speeds) = (
-            head("cost", &["standin / best of nginx, HAProxy"]),
+            head("cost", &["ours / best of nginx, HAProxy"]),
             head("a second (p50, p99 in µs)", &[]),
         );
         for workload in WORKLOADS
@@ -78,10 +78,10 @@ impl Samples {
                 });
                 cells.collect::<Vec<_>>()
             };
-            let ratio = self
-                .cost("standin", workload)
-                .zip(self.bar(workload))
-                .map_or("-".to_owned(), |(ours, bar)| format!("{:.2}", ours / bar));
+            let ratio =
+                |ours| Some(format!("{:.2}", self.cost(ours, workload)? / self.bar(workload)?));
+            let ratio =
+                Vec::from_iter(["standin", "release"].into_iter().filter_map(ratio)).join(", ");
             let cells = each(&|proxy| self.cost(proxy, workload).map(|cost| format!("{cost:.1}")));
             costs +=
                 &row([vec![format!("`{}`, {}", workload.name, workload.unit)], cells, vec![ratio]]
@@ -104,8 +104,9 @@ impl Samples {
 
     /// A group of bars for each workload, scaled to its longest.
     pub fn chart(&self) -> String {
-        const BARS: [(&str, &str); 4] = [
-            ("standin", "#1a7f5a"),
+        const BARS: [(&str, &str); 5] = [
+            ("release", "#1a7f5a"),
+            ("standin", "#5fb394"),
             ("nginx", "#8c96a3"),
             ("nginx-h2", "#a7b0ba"),
             ("haproxy", "#c3c9d1"),

@@ -73,7 +73,7 @@ def rules():
         line for way in ("Egress", "Ingress") for line in chain(way, policies, pods, namespaces)
     ]
     return "\n".join(
-        ["table ip policy", "delete table ip policy", "table ip policy {", *chains, "}\n"]
+        ["table ip enforced", "delete table ip enforced", "table ip enforced {", *chains, "}\n"]
     )
 
 

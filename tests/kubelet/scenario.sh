@@ -40,7 +40,7 @@ step "the example Job, while the gateway restarts"
 cat >agent.sh <<'END'
 set -e
 call() { curl -sS -H "authorization: Bearer $PROVIDER_KEY" "https://provider.test/$1"; }
-if env | grep -q made-up || nc -w 3 10.255.0.1 443 -e true; then exit 1; fi
+if env | grep -q made-up || nc -w 3 10.255.0.1 443 -e true 2>/dev/null; then exit 1; fi
 call slow &
 while kill -0 $! 2>/dev/null; do call quick; sleep 1; done
 wait $!
