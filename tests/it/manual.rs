@@ -94,7 +94,7 @@ fn every_link_in_the_docs_leads_somewhere() {
                 line.trim_start_matches(['#', ' '])
                     .to_lowercase()
                     .replace(' ', "-")
-                    .replace(['`', ',', '\''], "")
+                    .replace(['`', ',', '.', '\''], "")
             };
             let has_heading = || {
                 fs::read_to_string(&target)
