@@ -48,7 +48,7 @@ jobs:
             apt-get install --yes --no-install-recommends build-essential ca-certificates iproute2
             env PATH="/rust/bin:$PATH" deploy/optimise'
           sudo chown -R "$USER" target
-          cargo install --locked cargo-deb@3
+          cargo install --locked 'cargo-deb@^3'
       - name: Check that the tag is the binary's version
         run: test "$("target/$TARGET/release/standin" --version)" = "standin ${GITHUB_REF_NAME#v}"
       - run: deploy/package "target/$TARGET/release/standin" "$TARGET"
