@@ -161,8 +161,9 @@ http {{
 
 fn haproxy(work: &Path, origin: u16, is_tunnel: bool) -> Result<Proxy, Error> {
     let listen = match is_tunnel {
+        // With `splice-auto` it never splices here.
         true => format!(
-            "mode tcp\n  option splice-auto\n  bind 127.0.0.1:{PORT}\n  server origin 127.0.0.1:{origin}"
+            "mode tcp\n  option splice-request\n  option splice-response\n  bind 127.0.0.1:{PORT}\n  server origin 127.0.0.1:{origin}"
         ),
         false => format!(
             r#"mode http
