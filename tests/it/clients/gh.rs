@@ -56,7 +56,8 @@ async fn github(options: &[&str]) -> Lab {
 
 impl Lab {
     async fn prints(&self, script: &str, wanted: &str) {
-        let ran = self.run("", script).await;
+        // gh reports a random few of its commands to a host that is refused.
+        let ran = self.run("", &format!("export GH_TELEMETRY=false\n{script}")).await;
         let shown = format!("{}{}", ran.stdout, ran.stderr);
         assert!(ran.status == Some(0) && shown.contains(wanted), "{script}\n{shown}");
     }
