@@ -109,9 +109,9 @@ fn a_policys_files_block_does_the_same_and_shows_what_it_names() {
     let policy = "files: { home: private, write: [.], read: [~/.coder/skills, ~/absent] }\n";
     machine.write("rules/policy.yaml", policy);
     machine.write("../dotfiles/skills/one", "one\n");
-    machine.write("../shared/two", "two\n");
+    machine.write("../common/two", "two\n");
     machine.write("../.coder/token", "CANARY");
-    let link = "cd; ln -s ../dotfiles/skills .coder; ln -s ~/shared/two dotfiles/skills";
+    let link = "cd; ln -s ../dotfiles/skills .coder; ln -s ~/common/two dotfiles/skills";
     machine.bare(link).success();
     let script = "cat ~/.coder/skills/*; ls ~/.coder; touch made ~/.coder/own";
     assert_eq!(machine.confined(&[], script).success(), "one\ntwo\nskills\n");
